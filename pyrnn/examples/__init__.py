@@ -1,0 +1,1 @@
+"""Training programs to run and to read: ``python -m pyrnn.examples.NAME --help``."""

@@ -1,0 +1,61 @@
+"""A trained model in one file: its constructor's arguments and its weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from pyrnn.examples.common.errors import ExampleError
+
+FILE_NAME = "checkpoint.pt"
+FORMAT_VERSION = 1
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def save(folder: Path, model: nn.Module, arguments: Mapping[str, Any]) -> None:
+    """Save `model`, which was built from `arguments`: plain numbers, strings and lists.
+
+    `folder` comes from `results.staged`, which makes the write atomic.
+    """
+    contents = {
+        "format_version": FORMAT_VERSION,
+        "model": type(model).__name__,
+        "arguments": dict(arguments),
+        "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
+    }
+    torch.save(contents, folder / FILE_NAME)
+
+
+def load(folder: Path, model_type: type[Model]) -> Model:
+    """Rebuild the model saved in `folder`, on the CPU and in evaluation mode."""
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise ExampleError(f"{path} does not exist: train first, or give the --out of that run")
+    unusable = f"{path} is damaged or is not an example's checkpoint"
+    with path.open("rb") as file:
+        try:
+            contents = torch.load(file, weights_only=True)
+        # torch raises half a dozen types of error, depending on where the damage is.
+        except Exception as error:
+            raise ExampleError(unusable) from error
+    if not isinstance(contents, dict) or "format_version" not in contents:
+        raise ExampleError(unusable)
+    if contents["format_version"] != FORMAT_VERSION:
+        raise ExampleError(
+            f"{path} has format {contents['format_version']} and this pyrnn reads format "
+            f"{FORMAT_VERSION}: use the version that wrote it, or train again"
+        )
+    if contents.get("model") != model_type.__name__:
+        raise ExampleError(
+            f"{path} is another example's: it holds a {contents.get('model')}, "
+            f"not a {model_type.__name__}"
+        )
+    try:
+        model = model_type(**contents["arguments"])
+        model.load_state_dict(contents["weights"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise ExampleError(f"{unusable}: {error}") from error
+    return model.eval()

@@ -1,0 +1,83 @@
+"""The options that every example has, and how an example starts and fails."""
+
+import argparse
+import contextlib
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from pyrnn.examples.common.errors import ExampleError
+
+Number = TypeVar("Number", int, float)
+
+
+def parser(example: str, description: str, data: str | None = None) -> argparse.ArgumentParser:
+    """A parser with --out, --seed and --device, and with --data if `data` describes it."""
+    result = argparse.ArgumentParser(
+        prog=f"python -m pyrnn.examples.{example}",
+        description=description,
+        formatter_class=_HelpWithDefaults,
+    )
+    add = result.add_argument
+    if data is not None:
+        add("--data", type=_path, metavar="PATH", help=f"{data}; downloaded once if left out")
+    add("--out", type=_path, default=Path("runs", example), metavar="DIR", help="results folder")
+    add("--seed", type=_seed, default=0, metavar="N", help="seed of every random draw in training")
+    add("--device", type=_device, default="cpu", metavar="D", help="a torch device")
+    return result
+
+
+def run(main: Callable[[], None]) -> None:
+    """Call `main`, reporting what the user can put right as a message and an exit status."""
+    try:
+        main()
+    except (ExampleError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def _number(
+    kind: type[Number], allowed: Callable[[Number], bool], expected: str
+) -> Callable[[str], Number]:
+    def parse(text: str) -> Number:
+        with contextlib.suppress(ValueError):
+            if allowed(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"expected {expected}, got {text!r}")
+
+    return parse
+
+
+positive_int = _number(int, lambda value: value > 0, "a whole number above 0")
+positive_float = _number(float, lambda value: 0 < value < math.inf, "a number above 0")
+fraction = _number(float, lambda value: 0 <= value < 1, "a number from 0 to below 1")
+_seed = _number(int, lambda value: 0 <= value < 2**64, "a whole number from 0 to below 2**64")
+
+
+def _path(text: str) -> Path:
+    # A shell leaves the tilde of --out=~/runs alone.
+    return Path(text).expanduser()
+
+
+def _device(text: str) -> torch.device:
+    try:
+        torch.zeros((), device=text).item()
+    # The type of error depends on the back end that is missing.
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot compute on {text!r}: {reason}") from error
+    return torch.device(text)
+
+
+class _HelpWithDefaults(
+    argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter
+):
+    def _get_help_string(self, action: argparse.Action) -> str | None:
+        has_default = action.default is not None and action.default is not False
+        return super()._get_help_string(action) if has_default else action.help
