@@ -1,0 +1,228 @@
+"""Tell the language of a surname from its spelling.
+
+A recurrent layer reads the name letter by letter, and a linear layer turns its final state into
+a score for each language. Train it, then try it:
+
+    python -m pyrnn.examples.names
+    python -m pyrnn.examples.names --predict Nakamura "O'Sullivan" Dostoevsky
+"""
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import pyrnn
+from pyrnn.examples.common import (
+    batching,
+    checkpoint,
+    classification,
+    cli,
+    download,
+    extras,
+    plots,
+    results,
+    training,
+)
+from pyrnn.examples.common.errors import ExampleError
+from pyrnn.examples.data import surnames
+
+CELLS = {"rnn": pyrnn.RNN, "gru": pyrnn.GRU, "lstm": pyrnn.LSTM}
+# The code of padding and of any letter that training never saw. Its vector is zero.
+BLANK = 0
+
+
+# 1. The model.
+
+
+class NameClassifier(nn.Module):
+    def __init__(
+        self,
+        alphabet: str,
+        languages: list[str],
+        cell: str,
+        hidden_size: int,
+        layers: int,
+        bidirectional: bool,
+        embedding_size: int | None,
+        dropout: float,
+    ) -> None:
+        """With `embedding_size=None` the letters are one-hot vectors instead of learnt ones."""
+        super().__init__()
+        self.codes = {letter: code for code, letter in enumerate(alphabet, start=BLANK + 1)}
+        self.languages = languages
+        self.directions = 2 if bidirectional else 1
+        if embedding_size is None:
+            one_hot = torch.eye(len(alphabet) + 1)[:, 1:].contiguous()
+            self.embedding = nn.Embedding.from_pretrained(one_hot, freeze=True)
+        else:
+            self.embedding = nn.Embedding(len(alphabet) + 1, embedding_size, padding_idx=BLANK)
+        self.recurrent = CELLS[cell](
+            self.embedding.embedding_dim,
+            hidden_size,
+            num_layers=layers,
+            bidirectional=bidirectional,
+            dropout=dropout if layers > 1 else 0.0,
+            batch_first=True,
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(self.directions * hidden_size, len(languages))
+
+    def encode(self, name: str) -> Tensor:
+        return torch.tensor([self.codes.get(letter, BLANK) for letter in name])
+
+    def forward(self, letters: Tensor, lengths: Tensor) -> Tensor:
+        # Given the lengths, pyrnn skips the padding and returns the state at each name's end.
+        _, state = self.recurrent(self.dropout(self.embedding(letters)), lengths=lengths)
+        hidden = state[0] if isinstance(self.recurrent, pyrnn.LSTM) else state
+        top_layer = torch.cat(hidden[-self.directions :].unbind(), dim=1)
+        return self.head(self.dropout(top_layer))
+
+
+# 2. Training: learn on one part of the names, choose the epoch on a second, and test on a third.
+
+
+def train(options: argparse.Namespace) -> None:
+    extras.require("matplotlib", "tqdm")
+    split = surnames.split(surnames.read(options.data or download.fetch(surnames.SOURCE)))
+    languages = sorted({surname.language for part in split for surname in part})
+    sizes = {name: len(part) for name, part in split._asdict().items()}
+    print(f"{len(languages)} languages: {', '.join(languages)}")
+    print("Names: " + ", ".join(f"{size} for {name}" for name, size in sizes.items()))
+
+    torch.manual_seed(options.seed)
+    arguments = {
+        "alphabet": "".join(sorted({letter for name, _ in split.training for letter in name})),
+        "languages": languages,
+        "cell": options.cell,
+        "hidden_size": options.hidden,
+        "layers": options.layers,
+        "bidirectional": not options.one_direction,
+        "embedding_size": None if options.one_hot else options.embedding,
+        "dropout": options.dropout,
+    }
+    model = NameClassifier(**arguments).to(options.device)
+    print(f"{model.recurrent} on {options.device} ({pyrnn.info().isa})")
+    training_set, validation_set, test_set = (
+        batching.LabelledSequences(
+            [model.encode(surname.name) for surname in part],
+            torch.tensor([languages.index(surname.language) for surname in part]),
+            options.device,
+        )
+        for part in split
+    )
+
+    with results.staged(options.out) as folder:
+        optimizer = torch.optim.AdamW(
+            model.parameters(), lr=options.learning_rate, weight_decay=options.weight_decay
+        )
+        history = training.fit(
+            model,
+            optimizer,
+            batches=partial(training_set.shuffled, options.batch_size, options.buckets),
+            loss=partial(classification.loss, model),
+            validate=partial(classification.score, model, validation_set),
+            epochs=options.epochs,
+            patience=options.patience,
+            scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs),
+            progress_bar=True,
+        )
+        best = training.best_epoch(history)
+        print(f"Kept epoch {best.number}: validation accuracy {1 - best.validation.error:.1%}")
+
+        # The only look at the test names, after every choice has been made.
+        confusion = classification.confusion(model, test_set)
+        test = classification.accuracies(confusion)
+        headline = f"Test accuracy {test['accuracy']:.1%}"
+        print(
+            f"{headline} (mean over languages {test['balanced_accuracy']:.1%}; "
+            f"always guessing the largest gives {test['largest_class_share']:.1%})"
+        )
+
+        metrics = {
+            **{f"test_{name}": value for name, value in test.items()},
+            "validation_accuracy": 1 - best.validation.error,
+            "best_epoch": best.number,
+            "epochs": len(history),
+            "seconds_per_epoch": statistics.median(epoch.seconds for epoch in history),
+            "names": sizes,
+            "isa": pyrnn.info().isa,
+            "options": vars(options),
+        }
+        results.write_metrics(folder, metrics)
+        checkpoint.save(folder, model, arguments)
+        plots.learning_curves(folder / "loss.png", history, "share of names misclassified")
+        plots.confusion_matrix(folder / "confusion.png", confusion, languages, headline)
+
+
+# 3. Prediction. The checkpoint holds the alphabet and the languages, so it needs no data.
+
+
+def predict(names: Sequence[str], out: Path, device: torch.device) -> None:
+    model = checkpoint.load(out, NameClassifier).to(device)
+    try:
+        spellings = [surnames.normalise(name) for name in names]
+    except ValueError as error:
+        raise ExampleError(str(error)) from error
+    for name, spelling in zip(names, spellings, strict=True):
+        if model.codes.keys().isdisjoint(surnames.bare_letters(spelling)):
+            raise ExampleError(f"the model was not trained on any letter of {name!r}")
+
+    letters, lengths = batching.pad([model.encode(spelling) for spelling in spellings])
+    with torch.no_grad():
+        probabilities = model(letters.to(device), lengths).softmax(dim=1).tolist()
+    width = max(map(len, names))
+    for name, spelling, row in zip(names, spellings, probabilities, strict=True):
+        likeliest = sorted(zip(row, model.languages, strict=True), reverse=True)[:3]
+        guesses = ", ".join(f"{language} {share:.0%}" for share, language in likeliest)
+        unseen = "".join(sorted(set(spelling) - model.codes.keys()))
+        print(f"{name:{width}}  {guesses}" + (f"  (never seen: {unseen!r})" if unseen else ""))
+
+
+# 4. The command line.
+
+
+def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = cli.parser("names", __doc__, data="folder of LANGUAGE.txt files, a name a line")
+    parser.add_argument(
+        "--predict", nargs="+", metavar="NAME", help="classify these with the checkpoint in --out"
+    )
+    count: dict[str, Any] = {"type": cli.positive_int, "metavar": "N"}
+
+    model = parser.add_argument_group("model")
+    model.add_argument(
+        "--cell", type=str.lower, choices=CELLS, default="lstm", help="kind of layer"
+    )
+    model.add_argument("--hidden", **count, default=128, help="units in each direction")
+    model.add_argument("--layers", **count, default=1, help="stacked layers")
+    model.add_argument("--one-direction", action="store_true", help="read only left to right")
+    letters = model.add_mutually_exclusive_group()
+    letters.add_argument("--embedding", **count, default=32, help="size of a letter's vector")
+    letters.add_argument("--one-hot", action="store_true", help="one-hot letters, not learnt ones")
+    model.add_argument("--dropout", type=cli.fraction, metavar="P", default=0.3, help="probability")
+
+    add = parser.add_argument_group("training").add_argument
+    add("--batch-size", **count, default=64, help="names in a batch")
+    add("--buckets", action="store_true", help="batch names of similar length together")
+    add("--epochs", **count, default=25, help="most passes over the training names")
+    add("--patience", **count, default=10, help="stop after this many epochs without a new best")
+    add("--learning-rate", type=cli.positive_float, metavar="X", default=4e-3, help="at the start")
+    add("--weight-decay", type=cli.fraction, metavar="X", default=0.1, help="of AdamW")
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parse_options(argv)
+    if options.predict:
+        predict(options.predict, options.out, options.device)
+    else:
+        train(options)
+
+
+if __name__ == "__main__":
+    cli.run(main)
