@@ -1,0 +1,1 @@
+"""Timings of pyrnn: `python -m benchmarks` and `python -m benchmarks.variants`."""

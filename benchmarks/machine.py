@@ -1,0 +1,37 @@
+"""What the figures were measured on."""
+
+import os
+import platform
+import re
+import subprocess
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+import pyrnn
+from pyrnn import _C
+
+
+def describe_machine() -> dict[str, Any]:
+    # On Arm, /proc/cpuinfo has no model name.
+    lscpu = subprocess.check_output("lscpu", text=True, env={**os.environ, "LC_ALL": "C"})
+    threads = torch.get_num_threads()
+    return {
+        "cpu": ", ".join(re.findall(r"Model name: +(.+)", lscpu)),
+        "cores": len(os.sched_getaffinity(0)),
+        "threads": threads,
+        # Noise only ever lowers a peak.
+        "fma_peak_gflops": max(_C.fma_peak(threads) for _ in range(3)),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "pyrnn": asdict(pyrnn.info()),
+    }
+
+
+def headline(machine: dict[str, Any]) -> str:
+    return (
+        "{cpu}, {threads} threads, FMA peak {fma_peak_gflops:.0f} GFLOP/s; "
+        "pyrnn {pyrnn[version]} ({pyrnn[isa]}), torch {torch}"
+    ).format(**machine)

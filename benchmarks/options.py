@@ -1,0 +1,81 @@
+"""The command-line options that both benchmarks take."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from benchmarks.workloads import Workload, parse_shape, random_workloads, table_workloads
+
+
+def positive_int(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def duration(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be finite and not negative")
+    return float(text)
+
+
+def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--only", nargs="+", metavar="NAME", help="rows of workloads.csv")
+    source.add_argument(
+        "--shape",
+        nargs="+",
+        help="such as cell=GRU,input=64,hidden=128,batch=32,steps=100; "
+        "cell (LSTM), layers (1), directions (1) and proj (0) are optional",
+    )
+    source.add_argument("--random", type=positive_int, metavar="N", help="N random shapes")
+    parser.add_argument("--seed", type=int, default=0, help="for random shapes and all data")
+    parser.add_argument(
+        "--seconds",
+        type=duration,
+        default=1.0,
+        help="time for each side of a case, which gets three calls at least (default: 1)",
+    )
+    parser.add_argument(
+        "--threads", type=positive_int, default=torch.get_num_threads(), help="default: torch's"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs/benchmarks"),
+        help="folder for the JSON and the chart (default: %(default)s)",
+    )
+    return parser
+
+
+def choose_workloads(args: argparse.Namespace, default: Sequence[str]) -> list[Workload]:
+    if args.random:
+        return random_workloads(args.random, args.seed, args.use or "train")
+    if args.shape:
+        return [
+            parse_shape(text, f"shape-{index}", args.use or "train")
+            for index, text in enumerate(args.shape)
+        ]
+    rows = {row.name: row for row in table_workloads() if args.use in (None, row.use)}
+    names = args.only or default or rows
+    if unknown := [name for name in names if name not in rows]:
+        raise ValueError(f"no row {unknown[0]!r} to run; choose from {', '.join(rows)}")
+    return [rows[name] for name in names]
+
+
+def set_up(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, default_rows: Sequence[str] = ()
+) -> tuple[argparse.Namespace, list[Workload]]:
+    """Parses and applies the options, so that a mistake shows before minutes of timing."""
+    args = parser.parse_args(argv)
+    try:
+        workloads = choose_workloads(args, default_rows)
+        args.out.mkdir(parents=True, exist_ok=True)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    torch.set_num_threads(args.threads)
+    return args, workloads
