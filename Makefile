@@ -1,0 +1,94 @@
+# Every target sets up what it needs. docs/development.md describes them and these variables.
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+TORCH ?= torch==2.13.0
+# The oldest torch that pyrnn supports. For aarch64 its wheel has no CUDA libraries to download.
+NEON_TORCH ?= torch==2.10.0
+WERROR ?= OFF
+ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+SANITIZE := $(abspath $(BUILD))/sanitize
+NEON := $(abspath $(BUILD))/neon
+export PATH := $(BIN):$(PATH)
+
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt pyproject.toml $(shell find csrc)
+TOOLS := $(BIN)/.tools-installed
+EXTENSION := $(BIN)/.pyrnn-installed-werror-$(WERROR)
+KERNEL_TEST_PACKAGES := numpy pytest scikit-build-core pybind11
+# Collecting any other file would import packages that the NEON environment lacks.
+KERNEL_TESTS = -m kernel $(shell grep -rl --include='test_*.py' mark.kernel tests)
+
+# Without isolation the paths of the build tools stay the same, so rebuilds are incremental.
+PIP_BUILD := --no-build-isolation --config-settings=cmake.define.PYRNN_WERROR=$(WERROR)
+
+.PHONY: demo test lint bench wheel install test-sanitize test-neon
+
+demo: $(EXTENSION)
+	$(BIN)/python -m pyrnn.examples.demo $(ARGS)
+
+test: $(EXTENSION)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(EXTENSION)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy pyrnn benchmarks
+	find csrc -type f -exec $(BIN)/clang-format --dry-run --Werror {} +
+
+bench: $(EXTENSION)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+wheel: $(TOOLS)
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+
+install: $(EXTENSION)
+
+$(TOOLS):
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install '$(TORCH)' $(KERNEL_TEST_PACKAGES) cmake ninja
+	touch $@
+
+$(EXTENSION): $(TOOLS) $(SOURCES)
+	$(BIN)/pip install $(PIP_BUILD) --config-settings=build-dir=$(BUILD)/cpu --editable '.[test,lint]'
+	touch $@
+
+# Python is not linked against the sanitizer, or against libstdc++, whose throw the sanitizer wraps.
+# Python and torch keep memory until exit by design. Capturing stderr would lose the report.
+test-sanitize: $(SANITIZE)/.pyrnn-installed
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	$(SANITIZE)/venv/bin/python -m pytest --capture=sys $(KERNEL_TESTS) $(ARGS)
+
+# This environment borrows the main one's packages and has an extension of its own.
+$(SANITIZE)/.tools-installed: $(TOOLS)
+	$(BIN)/python -m venv --without-pip $(SANITIZE)/venv
+	cd $(SANITIZE)/venv/lib/python*/site-packages && echo $(BIN)/../lib/python*/site-packages >main.pth
+	touch $@
+
+$(SANITIZE)/.pyrnn-installed: $(SANITIZE)/.tools-installed $(SOURCES)
+	$(SANITIZE)/venv/bin/python -m pip install $(PIP_BUILD) --no-deps --editable . \
+		--config-settings=build-dir=$(SANITIZE)/cmake \
+		--config-settings=cmake.build-type=RelWithDebInfo \
+		--config-settings=cmake.define.PYRNN_SANITIZE=ON
+	touch $@
+
+test-neon: $(NEON)/.pyrnn-installed
+	$(NEON)/venv/bin/python -m pyrnn
+	$(NEON)/venv/bin/python -m pytest $(KERNEL_TESTS) $(ARGS)
+
+$(NEON)/.tools-installed: scripts/make_aarch64_venv.sh | $(TOOLS)
+	scripts/make_aarch64_venv.sh $(NEON)
+	$(BIN)/pip --python $(NEON)/venv/bin/python install --no-compile '$(NEON_TORCH)' $(KERNEL_TEST_PACKAGES)
+	touch $@
+
+# pip is emulated; CMake and the cross compiler are not. Debian keeps pyconfig.h under usr/include.
+$(NEON)/.pyrnn-installed: $(NEON)/.tools-installed $(SOURCES)
+	CXX=aarch64-linux-gnu-g++ CXXFLAGS='-idirafter $(NEON)/root/usr/include' \
+	$(BIN)/pip --python $(NEON)/venv/bin/python install $(PIP_BUILD) --no-deps --editable . \
+		--config-settings=build-dir=$(NEON)/cmake \
+		--config-settings=cmake.define.CMAKE_SYSTEM_NAME=Linux \
+		--config-settings=cmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
+	touch $@
