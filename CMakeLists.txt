@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(pyrnn LANGUAGES CXX)
+
+option(PYRNN_OPENMP "Run on torch's OpenMP threads" ON)
+option(PYRNN_WERROR "Treat compiler warnings as errors" OFF)
+option(PYRNN_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move one instruction set's code into another's.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+# Inline functions that several objects share are taken from the first, so the instruction sets are
+# listed, and linked, from the most widely available one up.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "pyrnn supports Linux, not ${CMAKE_SYSTEM_NAME}")
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(instruction_sets baseline avx2 avx512)
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512vl)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set(instruction_sets neon)
+else()
+  message(FATAL_ERROR "pyrnn supports x86-64 and aarch64, not ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+
+include_directories(csrc)
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=fast -fno-math-errno)
+if(PYRNN_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PYRNN_SANITIZE)
+  add_compile_definitions(PYRNN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+pybind11_add_module(_C
+  csrc/bindings/calls.cpp
+  csrc/bindings/module.cpp
+  csrc/bindings/tensors.cpp
+  csrc/cells/program.cpp
+  csrc/cpu/dispatch.cpp
+  csrc/cpu/plan.cpp
+  csrc/cpu/scratch.cpp
+  csrc/cpu/threads.cpp
+  csrc/schedule.cpp)
+target_compile_definitions(_C PRIVATE PYRNN_VERSION="${SKBUILD_PROJECT_VERSION}")
+
+foreach(isa IN LISTS instruction_sets)
+  add_library(kernels_${isa} STATIC csrc/cpu/kernels.cpp)
+  target_compile_definitions(kernels_${isa} PRIVATE PYRNN_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${${isa}_flags})
+  target_link_libraries(_C PRIVATE kernels_${isa})
+endforeach()
+
+if(PYRNN_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+if(PYRNN_OPENMP AND OpenMP_CXX_FOUND)
+  target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "Building without OpenMP: pyrnn will use one thread")
+endif()
+
+install(TARGETS _C DESTINATION pyrnn)

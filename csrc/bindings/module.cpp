@@ -1,0 +1,181 @@
+// The extension module pyrnn._C.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <map>
+
+#include "bindings/calls.h"
+#include "checked.h"
+#include "cpu/kernels.h"
+#include "cpu/plan.h"
+#include "cpu/threads.h"
+
+namespace pyrnn::bindings {
+namespace {
+
+using namespace py::literals;
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style>;
+
+template <class T>
+std::span<const T> elements(const Array<T>& array) {
+  return {array.data(), static_cast<size_t>(array.size())};
+}
+
+Cell make_cell(const std::string& kind, py::handle options, bool projects, bool drops_operand) {
+  static const std::map<std::string, Activation> activations{
+      {"sigmoid", Activation::sigmoid},
+      {"hard_sigmoid", Activation::hard_sigmoid},
+      {"tanh", Activation::tanh},
+      {"relu", Activation::relu},
+      {"identity", Activation::identity}};
+  const auto flag = [&](const char* name) { return options.attr(name).cast<bool>(); };
+  const auto activation = [&](const char* name) {
+    return activations.at(options.attr(name).cast<std::string>());
+  };
+  if (kind == "LSTM") {
+    const auto clip = options.attr("cell_clip").cast<std::optional<double>>();
+    return Lstm({.peephole = flag("peephole"),
+                 .input_gate = flag("input_gate"),
+                 .forget_gate = flag("forget_gate"),
+                 .output_gate = flag("output_gate"),
+                 .coupled = flag("coupled"),
+                 .gate_recurrence = flag("gate_recurrence"),
+                 .gate_activation = activation("gate_activation"),
+                 .input_activation = activation("input_activation"),
+                 .output_activation = activation("output_activation"),
+                 .clips = clip.has_value(),
+                 .cell_clip = clip.value_or(0),
+                 .layer_norm = flag("layer_norm"),
+                 .projects = projects,
+                 .drops_operand = drops_operand});
+  }
+  require<std::invalid_argument>(!projects, "only an LSTM can have a projection");
+  if (kind == "RNN") return Rnn{activation("activation"), drops_operand};
+  return Gru{flag("reset_after"), activation("gate_activation"), activation("activation"),
+             flag("layer_norm"), drops_operand};
+}
+
+Stack make_stack(const std::string& kind, py::handle options, int64_t input_size, int64_t hidden,
+                 int64_t projection, bool bias, int layers, int directions,
+                 double recurrent_dropout, double weight_dropout, double zoneout, bool training) {
+  require<std::invalid_argument>(input_size > 0 && hidden > 0 && layers > 0 && projection >= 0 &&
+                                     projection < hidden && (directions == 1 || directions == 2),
+                                 "the layer's sizes are not valid");
+  for (double probability : {recurrent_dropout, weight_dropout, zoneout}) {
+    require<std::invalid_argument>(probability >= 0 && probability <= 1,
+                                   "a probability must lie in [0, 1], got ", probability);
+  }
+  checked_size({max_blocks, hidden, std::max(input_size, hidden), directions, layers});
+  const Cell cell = make_cell(kind, options, projection > 0, recurrent_dropout > 0);
+  const Sizes sizes{hidden, projection > 0 ? projection : hidden, bias};
+  Program program = std::visit([&](const auto& kind) { return kind.program(sizes); }, cell);
+  return {cell,       std::move(program), input_size,     layers,
+          directions, recurrent_dropout,  weight_dropout, zoneout,
+          training};
+}
+
+// Names and shapes in one layer and direction.
+py::list describe_parameters(const Stack& stack, int layer) {
+  py::list described;
+  for (const Parameter& parameter : stack.program.parameters) {
+    const py::tuple shape =
+        parameter.columns
+            ? py::tuple(py::make_tuple(parameter.rows, stack.columns(layer, parameter)))
+            : py::tuple(py::make_tuple(parameter.rows));
+    described.append(py::make_tuple(parameter.name, shape));
+  }
+  return described;
+}
+
+void bind_stack(py::module_& module) {
+  py::class_<Stack>(module, "Stack")
+      .def(py::init(&make_stack))
+      .def("parameters", &describe_parameters)
+      .def("state_sizes", [](const Stack& stack) {
+        std::vector<int64_t> sizes;
+        for (const Fields& state : stack.program.states) sizes.push_back(state.units());
+        return sizes;
+      });
+}
+
+void bind_schedule(py::module_& module) {
+  py::class_<Schedule>(module, "Schedule")
+      .def_static("dense", &Schedule::dense)
+      .def_static("from_lengths",
+                  [](int64_t steps, const Array<int64_t>& lengths) {
+                    return Schedule::from_lengths(steps, elements(lengths));
+                  })
+      .def_static("from_mask",
+                  [](const Array<bool>& mask) {
+                    return Schedule::from_mask(mask.shape(1), mask.shape(0), elements(mask));
+                  })
+      .def_static("packed",
+                  [](int64_t rows, const Array<int64_t>& batch_sizes, const Array<int64_t>& sorted,
+                     const Array<int64_t>& unsorted) {
+                    return Schedule::packed(rows, elements(batch_sizes), elements(sorted),
+                                            elements(unsorted));
+                  })
+      .def("set_resets", [](Schedule& schedule, const Array<bool>& reset) {
+        schedule.set_resets(elements(reset));
+      });
+}
+
+void bind_planner(py::module_& module) {
+  using cpu::Plan;
+  py::class_<Plan>(module, "Plan")
+      .def_readonly("direction_teams", &Plan::direction_teams)
+      .def_readonly("shares", &Plan::shares)
+      .def_readonly("team_size", &Plan::team_size)
+      .def_readonly("group_rows", &Plan::group_rows)
+      .def_readonly("chunk_rows", &Plan::chunk_rows)
+      .def("__repr__", [](const Plan& plan) {
+        return py::
+            str("Plan(direction_teams={}, shares={}, team_size={}, group_rows={}, chunk_rows={})")
+                .format(plan.direction_teams, plan.shares, plan.team_size, plan.group_rows,
+                        plan.chunk_rows);
+      });
+  module.def(
+      "choose_plan",
+      [](const Stack& stack, const Schedule& schedule, int threads, bool with_backward,
+         int vector_bytes, int64_t cache_bytes) {
+        require<std::invalid_argument>(threads > 0 && vector_bytes > 0, "the machine is not valid");
+        return cpu::choose_plan(stack, schedule,
+                                {threads, vector_bytes, sizeof(float), cache_bytes}, with_backward);
+      },
+      "stack"_a, "schedule"_a, "threads"_a, "with_backward"_a = true, "vector_bytes"_a = 64,
+      "cache_bytes"_a = 1 << 20);
+  module.def("force_plan", [] { cpu::forced_plan.reset(); });
+  module.def(
+      "force_plan",
+      [](int direction_teams, int shares, int team_size, int64_t group_rows, int64_t chunk_rows) {
+        require<std::invalid_argument>(
+            std::min<int64_t>({direction_teams, shares, team_size, group_rows, chunk_rows}) > 0,
+            "a plan's numbers must be positive");
+        cpu::forced_plan = Plan{direction_teams, shares, team_size, group_rows, chunk_rows};
+      },
+      "direction_teams"_a = 1, "shares"_a = 1, "team_size"_a = 1, "group_rows"_a = 48,
+      "chunk_rows"_a = 96);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  module.attr("version") = PYRNN_VERSION;
+  module.attr("openmp") = cpu::built_with_openmp();
+  module.def("available_isas", &cpu::available_isas);
+  module.def("isa", [] { return cpu::kernels().isa; });
+  module.def("set_isa", &cpu::select_isa);
+  module.def("usable_threads", &cpu::usable_threads);
+  module.def("fma_peak", &cpu::measure_fma_peak, "threads"_a,
+             py::call_guard<py::gil_scoped_release>());
+  bind_stack(module);
+  bind_schedule(module);
+  bind_planner(module);
+  module.def("forward", &forward);
+  module.def("backward", &backward);
+}
+
+}  // namespace pyrnn::bindings

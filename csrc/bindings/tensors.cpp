@@ -1,0 +1,203 @@
+#include "bindings/tensors.h"
+
+#include <pybind11/gil_safe_call_once.h>
+
+#include "checked.h"
+#include "cpu/scratch.h"
+
+namespace pyrnn::bindings {
+namespace {
+
+// Looked up once: a small layer's whole call takes a few microseconds.
+struct Torch {
+  static py::object name(const char* text) {
+    return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
+  }
+
+  py::object module = py::module_::import("torch");
+  py::object tensor = module.attr("Tensor");
+  py::object float32 = module.attr("float32"), float64 = module.attr("float64");
+  py::object dtype = name("dtype"), is_cpu = name("is_cpu"), shape = name("shape"),
+             stride = name("stride"), data_ptr = name("data_ptr"), is_neg = name("is_neg"),
+             is_contiguous = name("is_contiguous"), new_empty = name("new_empty"),
+             new_empty_strided = name("new_empty_strided");
+};
+
+const Torch& torch() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Torch> storage;
+  return storage.call_once_and_store_result([] { return Torch(); }).get_stored();
+}
+
+template <class... Arguments>
+py::object call(py::handle self, py::handle method, const Arguments&... arguments) {
+  PyObject* stack[] = {self.ptr(), arguments.ptr()...};
+  PyObject* result = PyObject_VectorcallMethod(method.ptr(), stack, std::size(stack), nullptr);
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+bool is_true(const py::object& value) { return value.ptr() == Py_True; }
+
+// A rank of `absent`, which equals no expected shape, stands for too many axes.
+Shape to_shape(const py::object& object) {
+  const py::tuple sizes(object);
+  Shape shape;
+  if (sizes.size() > shape.sizes.size()) {
+    shape.rank = absent;
+    return shape;
+  }
+  for (py::handle size : sizes) shape.push(size.cast<int64_t>());
+  return shape;
+}
+
+py::tuple to_tuple(const Shape& shape) {
+  py::tuple sizes(shape.rank);
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+  }
+  return sizes;
+}
+
+int64_t elements(const Shape& shape) {
+  int64_t count = 1;
+  for (int axis = 0; axis < shape.rank; ++axis) count = checked_size({count, shape[axis]});
+  return count;
+}
+
+std::string text(py::handle object) { return py::str(object); }
+
+void require_tensor(py::handle object, const char* name) {
+  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()))) {
+    fail<py::type_error>(name, " must be a Tensor, got ", Py_TYPE(object.ptr())->tp_name);
+  }
+}
+
+void* pointer(py::handle tensor, const Shape& shape, const char* name) {
+  void* data = PyLong_AsVoidPtr(call(tensor, torch().data_ptr).ptr());
+  require(data || elements(shape) == 0, name, " has no memory: its storage has been freed");
+  return data;
+}
+
+constexpr int time_axis(Layout layout) {
+  if (layout == Layout::step || layout == Layout::unbatched_step) return absent;
+  return layout == Layout::batch_major ? 1 : 0;
+}
+
+constexpr int batch_axis(Layout layout) {
+  if (layout == Layout::time_major) return 1;
+  return layout == Layout::batch_major || layout == Layout::step ? 0 : absent;
+}
+
+}  // namespace
+
+Geometry::Geometry(Layout layout, const Schedule& schedule)
+    : schedule_(schedule), time_axis_(time_axis(layout)), batch_axis_(batch_axis(layout)) {
+  require(schedule.is_packed() == (layout == Layout::packed) &&
+              (has_steps() || schedule.steps() == 1) &&
+              (batch_axis_ != absent || schedule.is_packed() || schedule.batch() == 1),
+          "the schedule does not fit the input's layout");
+  require(schedule.steps() > 0, "Expected sequence length to be larger than 0 in RNN");
+}
+
+Schedule Geometry::dense_schedule(Layout layout, py::handle input) {
+  require_tensor(input, "input");
+  const Shape shape = to_shape(input.attr(torch().shape));
+  const auto size = [&](int axis) { return axis == absent ? 1 : shape[axis]; };
+  return Schedule::dense(size(time_axis(layout)), size(batch_axis(layout)));
+}
+
+Shape Geometry::rows(int64_t width) const {
+  if (schedule_.is_packed()) return {schedule_.rows(), width};
+  Shape shape;
+  for (int axis = 0; axis < 2; ++axis) {
+    if (axis == time_axis_) shape.push(schedule_.steps());
+    if (axis == batch_axis_) shape.push(schedule_.batch());
+  }
+  shape.push(width);
+  return shape;
+}
+
+Shape Geometry::state(int64_t streams, int64_t width) const {
+  Shape shape;
+  if (has_steps()) shape.push(streams);
+  if (batch_axis_ != absent || schedule_.is_packed()) shape.push(schedule_.batch());
+  shape.push(width);
+  return shape;
+}
+
+Shape Geometry::contiguous_strides(int64_t width) const {
+  const Shape shape = rows(width);
+  if (shape.rank == 3) return {checked_size({std::max<int64_t>(shape[1], 1), width}), width, 1};
+  return shape.rank == 2 ? Shape{width, 1} : Shape{1};
+}
+
+Shape Geometry::output_strides(int64_t width) const {
+  if (time_axis_ != 1) return contiguous_strides(width);
+  return {width, checked_size({std::max<int64_t>(schedule_.batch(), 1), width}), 1};
+}
+
+Tensors::Tensors(py::handle like) : like_(like) {
+  require_tensor(like, "input");
+  dtype_ = like.attr(torch().dtype);
+  is_double_ = dtype_.is(torch().float64);
+  require(is_double_ || dtype_.is(torch().float32), "the CPU kernels need float32 or float64");
+}
+
+py::handle Tensors::keep(py::object copy) { return copies_.emplace_back(std::move(copy)); }
+
+py::handle Tensors::checked(py::handle tensor, const Shape& shape, const char* name) {
+  const Torch& names = torch();
+  require_tensor(tensor, name);
+  if (!is_true(tensor.attr(names.is_cpu))) {
+    fail(name, " is on device ", text(tensor.attr("device")), ", but the call runs on the cpu");
+  }
+  if (!dtype_.is(tensor.attr(names.dtype))) {
+    fail(name, " has dtype ", text(tensor.attr(names.dtype)), ", but the input has ", text(dtype_));
+  }
+  const py::object actual = tensor.attr(names.shape);
+  if (to_shape(actual) != shape) {
+    fail(name, " must have shape ", text(py::list(to_tuple(shape))), ", got ",
+         text(py::list(actual)));
+  }
+  // A lazily negated view has the memory of its original.
+  return is_true(call(tensor, names.is_neg)) ? keep(tensor.attr("resolve_neg")()) : tensor;
+}
+
+void* Tensors::contiguous(py::handle tensor, const Shape& shape, const char* name) {
+  if (tensor.is_none()) return nullptr;
+  tensor = checked(tensor, shape, name);
+  if (!is_true(call(tensor, torch().is_contiguous))) tensor = keep(tensor.attr("contiguous")());
+  return pointer(tensor, shape, name);
+}
+
+void* Tensors::strided(py::handle tensor, const Shape& shape, const char* name, bool may_broadcast,
+                       Shape& strides) {
+  strides = shape;
+  if (tensor.is_none()) return nullptr;
+  tensor = checked(tensor, shape, name);
+  strides = to_shape(call(tensor, torch().stride));
+  const int last = shape.rank - 1;
+  if (shape[last] > 1 && strides[last] != 1 && !(may_broadcast && strides[last] == 0)) {
+    tensor = keep(tensor.attr("contiguous")());
+    strides = to_shape(call(tensor, torch().stride));
+  }
+  return pointer(tensor, shape, name);
+}
+
+void* Tensors::adopt(py::list& results, const py::object& tensor, const Shape& shape) {
+  results.append(tensor);
+  void* data = pointer(tensor, shape, "a result");
+  cpu::prefer_huge_pages(data, elements(shape) * (is_double_ ? sizeof(double) : sizeof(float)));
+  return data;
+}
+
+void* Tensors::allocate(py::list& results, const Shape& shape) {
+  return adopt(results, call(like_, torch().new_empty, to_tuple(shape)), shape);
+}
+
+void* Tensors::allocate(py::list& results, const Shape& shape, const Shape& strides) {
+  return adopt(results, call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides)),
+               shape);
+}
+
+}  // namespace pyrnn::bindings

@@ -1,0 +1,86 @@
+// Reads, checks and allocates torch tensors through their Python interface, so that the extension
+// does not link against torch. No pointer leaves here before its tensor's shape has been checked.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "call.h"
+
+namespace pyrnn::bindings {
+
+namespace py = pybind11;
+
+struct Shape {
+  Shape() = default;
+  Shape(std::initializer_list<int64_t> values) {
+    for (int64_t value : values) push(value);
+  }
+  void push(int64_t value) { sizes[rank++] = value; }
+  int64_t operator[](int axis) const { return sizes[axis]; }
+  bool operator==(const Shape&) const = default;
+
+  std::array<int64_t, 3> sizes = {};
+  int rank = 0;
+};
+
+// Which axes come before the features. The single steps are those of torch's *Cell classes.
+enum class Layout { time_major, batch_major, unbatched, packed, step, unbatched_step };
+
+// The shapes of one call's tensors.
+class Geometry {
+ public:
+  Geometry(Layout layout, const Schedule& schedule);
+  // The schedule of an input without padding.
+  static Schedule dense_schedule(Layout layout, py::handle input);
+
+  bool has_steps() const { return time_axis_ != absent; }
+  Shape rows(int64_t width) const;
+  Shape state(int64_t streams, int64_t width) const;
+  // torch stores an output step by step, whatever the order of its axes.
+  Shape output_strides(int64_t width) const;
+  Shape contiguous_strides(int64_t width) const;
+
+  template <class T>
+  Rows<T> view(void* data, const Shape& strides) const {
+    return {static_cast<T*>(data), time_axis_ == absent ? 0 : strides[time_axis_],
+            batch_axis_ == absent ? 0 : strides[batch_axis_], schedule_.is_packed(),
+            strides[strides.rank - 1] == 0};
+  }
+
+ private:
+  const Schedule& schedule_;
+  int time_axis_, batch_axis_;
+};
+
+// The CPU tensors of one call, which all have the type of `like`. It keeps any copies alive.
+class Tensors {
+ public:
+  explicit Tensors(py::handle like);
+  bool is_double() const { return is_double_; }
+
+  // Each of these gives null for None.
+  void* contiguous(py::handle tensor, const Shape& shape, const char* name);
+  // Any strides with adjacent features or, if `may_broadcast`, one value for all features.
+  void* strided(py::handle tensor, const Shape& shape, const char* name, bool may_broadcast,
+                Shape& strides);
+
+  // These append a new uninitialised tensor to `results`.
+  void* allocate(py::list& results, const Shape& shape);
+  void* allocate(py::list& results, const Shape& shape, const Shape& strides);
+
+ private:
+  py::handle checked(py::handle tensor, const Shape& shape, const char* name);
+  py::handle keep(py::object copy);
+  void* adopt(py::list& results, const py::object& tensor, const Shape& shape);
+
+  py::handle like_;
+  py::object dtype_;
+  bool is_double_;
+  std::vector<py::object> copies_;
+};
+
+}  // namespace pyrnn::bindings

@@ -1,0 +1,98 @@
+// What a back end is given. The bindings have checked every size; nothing here owns memory.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "cells/cell.h"
+#include "schedule.h"
+
+namespace pyrnn {
+
+// Layers of one cell, each reading the output of the one before.
+struct Stack {
+  Cell cell;
+  Program program;
+  int64_t input_size;
+  int layers;
+  int directions;
+  double recurrent_dropout;
+  double weight_dropout;
+  double zoneout;
+  bool training;  // without it, zoneout takes its expectation
+
+  int64_t output_size() const { return directions * program.sizes.output; }
+  int64_t layer_input_size(int layer) const { return layer == 0 ? input_size : output_size(); }
+  int64_t columns(int layer, const Parameter& parameter) const {
+    return parameter.columns == Parameter::input_columns ? layer_input_size(layer)
+                                                         : parameter.columns;
+  }
+  int64_t elements(int layer, const Parameter& parameter) const {
+    return parameter.rows * (parameter.columns == 0 ? 1 : columns(layer, parameter));
+  }
+};
+
+// One row of features per step and sequence. `data` is null for a tensor that is not there.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  int64_t step_stride = 0;
+  int64_t sequence_stride = 0;
+  bool compact = false;    // real steps only, step_stride apart, as in a PackedSequence
+  bool broadcast = false;  // one value stands for a whole row; only output gradients may be so
+
+  static Rows compact_rows(T* data, int64_t width) { return {data, width, 0, true}; }
+
+  T* at_time(int64_t time, int64_t sequence) const {
+    return data + time * step_stride + sequence * sequence_stride;
+  }
+  T* row(const Schedule& schedule, int64_t slot, int64_t index) const {
+    return compact ? data + schedule.compact_row(slot, index) * step_stride
+                   : at_time(schedule.time(slot, index), schedule.sequence(slot));
+  }
+  operator Rows<const T>() const {
+    return {data, step_stride, sequence_stride, compact, broadcast};
+  }
+};
+
+// One contiguous (layers * directions, batch, units) tensor per state of the program.
+template <class T>
+using States = std::array<T*, max_states>;
+
+// The last layer's emitted states at every step, directions side by side.
+template <class T>
+using Outputs = std::array<Rows<T>, 2>;
+
+// Buffers that are read may alias each other; those that are written alias nothing.
+template <class T>
+struct Call {
+  const Stack& stack;
+  const Schedule& schedule;
+  Rows<const T> input;
+  // Contiguous, by layer, then direction, then as the program lists them.
+  std::span<const T* const> parameters;
+  uint32_t seed;
+  int threads;
+};
+
+template <class T>
+struct ForwardCall : Call<T> {
+  States<const T> initial = {};  // null for zeros
+  Outputs<T> outputs = {};       // written whole, padding as zeros; null where not wanted
+  States<T> final = {};
+  T* tape = nullptr;  // of the back end's tape_size; null when no backward will follow
+};
+
+// Null gradients are zero where they are read and not wanted where they are written.
+template <class T>
+struct BackwardCall : Call<T> {
+  const T* tape = nullptr;  // as forward left it, and left so
+  Outputs<const T> d_outputs = {};
+  States<const T> d_final = {};
+  Rows<T> d_input = {};
+  States<T> d_initial = {};
+  std::span<T* const> d_parameters = {};
+};
+
+}  // namespace pyrnn

@@ -1,0 +1,274 @@
+// The backward time loop.
+#pragma once
+
+#include "cpu/normalise.h"
+#include "cpu/pointwise.h"
+#include "cpu/sweep.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+// What one layer and direction reads and writes. Null gradients are zero, or not wanted.
+template <class T>
+struct BackwardBuffers {
+  const T* tape;
+  Rows<const T> input;
+  Outputs<const T> d_outputs;
+  Rows<T> d_input;
+  bool adds_to_d_input;
+  T* const* d_parameters;  // overwritten with the sum over this share's sequences
+};
+
+template <class T>
+class BackwardSweep : Sweep<T> {
+  using Base = Sweep<T>;
+  using Base::axis, Base::own, Base::parameter;
+  using Base::chunk_rows, Base::direction, Base::group_rows, Base::input_size, Base::layout;
+  using Base::pitch, Base::program, Base::schedule, Base::team;
+  using V = Vec<T>;
+
+ public:
+  BackwardSweep(const BackwardCall<T>& call, const Plan& plan, const Assignment& assignment,
+                Team& team, const BackwardBuffers<T>& buffers)
+      : Base(call, plan, assignment, team),
+        call_(call),
+        buffers_(buffers),
+        own_inputs_(buffers.d_input.data ? team.slice<T>(input_size) : Range{}),
+        grads_(take_rows(group_rows, layout.grad_stride)),
+        kept_grads_(take_rows(call.stack.zoneout > 0 ? group_rows : 0, layout.grad_stride)),
+        input_grads_(take_rows(own_inputs_.size() ? chunk_rows : 0, layout.spread(input_size))),
+        sum_grads_{team.take_shared<T>(chunk_rows * layout.sums_stride), layout.sums_stride},
+        chunk_(team.scratch.take<ChunkRow>(chunk_rows)),
+        panel_(team.scratch.take<T>(chunk_rows * panel_width<T>)),
+        chunk_totals_(this->take_zeros(this->coefficients_size())),
+        totals_(this->take_zeros(this->coefficients_size())),
+        input_weights_(parameter(Program::weight_ih), input_size, axis(program.input_result),
+                       this->input_axis(), own_inputs_, this->usage_by_chunks(), team.scratch) {
+    for (const Operation& operation : program.operations) {
+      if (operation.kind != Operation::product) continue;
+      step_weights_.emplace_back(parameter(operation.parameter), operation.operand.units(),
+                                 axis(operation.result), axis(operation.operand),
+                                 own(operation.operand), this->usage_by_steps(), team.scratch);
+    }
+  }
+
+  void run() {
+    this->for_each_group([this](const Group& group) { run_group(group); });
+    if (first_chunk_) finish_chunk(0);  // writes the zeros of a share without steps
+    const Range units = this->own_hidden();
+    for (const Coefficient& coefficient : program.coefficients) {
+      if (T* gradient = buffers_.d_parameters[coefficient.parameter]) {
+        copy(totals_ + this->coefficient_field(coefficient) * pitch + units.begin,
+             gradient + coefficient.block * program.sizes.hidden + units.begin, units.size());
+      }
+    }
+    T* d_weight_hh = buffers_.d_parameters[Program::weight_hh];
+    if (d_weight_hh && this->stack.weight_dropout > 0) this->drop_weights(d_weight_hh, d_weight_hh);
+  }
+
+ private:
+  struct ChunkRow {
+    const T* tape;
+    const T* input;
+    T* d_input;
+  };
+
+  Strided<T> take_rows(int64_t rows, int64_t stride) {
+    return {team.scratch.template take<T>(rows * stride), stride};
+  }
+
+  void run_group(const Group& group) {
+    clear(grads_.data, group.slots.size() * grads_.stride);
+    for_each_state_grad(group, [&](size_t state, T* grad, int64_t from, int64_t count) {
+      load_padded(call_.d_final[state], from, grad, count);
+    });
+    int64_t level = group.tape_rows().end - group.level_rows(group.steps());
+    for (int64_t step = group.steps() - 1; step >= 0;) {
+      int64_t rows = 0;
+      for (; step >= 0 && rows + group.active(step) <= chunk_rows; --step) {
+        level -= group.level_rows(step);
+        const Strided<const T> tape{buffers_.tape + level * layout.tape_stride, layout.tape_stride};
+        run_step(group, step, {tape, grads_, sum_grads_.from(rows, 0), this->multipliers(), pitch});
+        for (int64_t row = 0, active = group.active(step); row < active; ++row) {
+          const int64_t slot = group.slots.begin + row;
+          const int64_t index = schedule.index(slot, step, direction);
+          chunk_[rows++] = {
+              tape.row(row), buffers_.input.row(schedule, slot, index),
+              own_inputs_.size() ? buffers_.d_input.row(schedule, slot, index) : nullptr};
+        }
+      }
+      finish_chunk(rows);
+    }
+    for_each_state_grad(group, [&](size_t state, T* grad, int64_t to, int64_t count) {
+      if (call_.d_initial[state]) copy(grad, call_.d_initial[state] + to, count);
+    });
+  }
+
+  template <class Visit>
+  void for_each_state_grad(const Group& group, Visit visit) {
+    for (int64_t row = 0; row < group.slots.size(); ++row) {
+      this->for_each_state_part(group.slots.begin + row,
+                                [&](size_t state, int64_t offset, int64_t outside, int64_t count) {
+                                  visit(state, grads_.row(row) + offset, outside, count);
+                                });
+    }
+  }
+
+  void run_step(const Group& group, int64_t step, const BackwardRows<T>& at) {
+    const int64_t rows = group.active(step);
+    add_output_grads(group, step);
+    this->for_zoneout_masks(group, step, [&](int64_t row, int64_t offset, V kept) {
+      const V grad = V::load(grads_.row(row) + offset);
+      (kept * grad).store(kept_grads_.row(row) + offset);
+      ((1 - kept) * grad).store(grads_.row(row) + offset);
+    });
+
+    auto weights = step_weights_.rbegin();
+    Operation::Kind previous = Operation::pointwise;
+    for (auto it = program.operations.rbegin(); it != program.operations.rend(); ++it) {
+      const Operation& operation = *it;
+      this->sync_before(operation, previous);
+      if (operation.kind == Operation::product) {
+        const Strided<T> grad = grads_.from(0, operation.operand.first * pitch);
+        (weights++)->multiply(at.sum_grads.from(0, operation.result.first * pitch), rows, grad,
+                              grad);
+      } else if (operation.kind == Operation::normalise) {
+        normalise_backward(operation, layout, at, rows, own(operation.result));
+      } else {
+        run_pointwise(this->stack.cell, operation.phase, at, rows, own(operation.result));
+      }
+    }
+    add_coefficient_grads(at, rows);
+
+    if (this->stack.zoneout > 0) add_kept_grads(rows);
+    const Strided<T> dropped = grads_.from(0, program.recurrent_operand * pitch);
+    this->for_dropout_masks(group, step, [&](int64_t row, int64_t unit, V mask) {
+      T* grad = grads_.row(row) + unit;
+      multiply_add(V::load(dropped.row(row) + unit), mask, V::load(grad)).store(grad);
+      V(0).store(dropped.row(row) + unit);
+    });
+    this->clear_at_resets(group, step, grads_);
+  }
+
+  void add_output_grads(const Group& group, int64_t step) {
+    for (int state = 0; state < program.emitted_states; ++state) {
+      const Rows<const T>& output = buffers_.d_outputs[state];
+      if (!output.data) continue;
+      const Fields& fields = program.states[state];
+      const Range units = own(fields);
+      for (int64_t row = 0, active = group.active(step); row < active; ++row) {
+        const int64_t slot = group.slots.begin + row;
+        const T* from = output.row(schedule, slot, schedule.index(slot, step, direction));
+        T* grad = grads_.row(row) + fields.first * pitch;
+        for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
+          const V value = output.broadcast
+                              ? V(*from)
+                              : V::load(from + direction * fields.size + unit, units.end - unit);
+          (V::load(grad + unit) + value).store(grad + unit);
+        }
+      }
+    }
+  }
+
+  void add_kept_grads(int64_t rows) {
+    for (int state = 0; state < program.emitted_states; ++state) {
+      const Range units = own(program.states[state]);
+      const int64_t offset = program.states[state].first * pitch + units.begin;
+      for (int64_t row = 0; row < rows; ++row) {
+        add(kept_grads_.row(row) + offset, grads_.row(row) + offset, units.size());
+      }
+    }
+  }
+
+  void add_coefficient_grads(const BackwardRows<T>& at, int64_t rows) {
+    const Range units = this->own_hidden();
+    uint64_t done = 0;  // two biases of one sum share a field
+    for (const Coefficient& coefficient : program.coefficients) {
+      const int field = this->coefficient_field(coefficient);
+      if (!buffers_.d_parameters[coefficient.parameter] || (done >> field & 1)) continue;
+      done |= uint64_t{1} << field;
+      T* totals = chunk_totals_ + field * pitch;
+      const Strided<const T> d_sum = at.sum_grads.from(0, coefficient.sum * pitch);
+      const bool bias = coefficient.factor == absent;
+      const Strided<const T> factor = at.tape.from(0, bias ? 0 : coefficient.factor * pitch);
+      for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
+        V total = V::load(totals + unit);
+        for (int64_t row = 0; row < rows; ++row) {
+          const V term = V::load(d_sum.row(row) + unit);
+          total = bias ? total + term : multiply_add(term, V::load(factor.row(row) + unit), total);
+        }
+        total.store(totals + unit);
+      }
+    }
+  }
+
+  // The products that do not feed the recurrence, while the chunk is still in the cache. Summing
+  // chunk by chunk also keeps the rounding error of a long sequence small.
+  void finish_chunk(int64_t rows) {
+    const Fields& input_result = program.input_result;
+    add_weight_grad(Program::weight_ih, input_result, this->input_axis(), &ChunkRow::input, 0,
+                    rows);
+    for (const Operation& operation : program.operations) {
+      if (operation.kind != Operation::product) continue;
+      add_weight_grad(operation.parameter, operation.result, axis(operation.operand),
+                      &ChunkRow::tape, operation.operand.first * pitch, rows);
+    }
+    first_chunk_ = false;
+    add(chunk_totals_, totals_, this->coefficients_size());
+    clear(chunk_totals_, this->coefficients_size());
+
+    if (rows > 0 && own_inputs_.size() > 0) {
+      input_weights_.multiply(sum_grads_.from(0, input_result.first * pitch), rows, {},
+                              input_grads_);
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* from = input_grads_.row(row) + own_inputs_.begin;
+        T* to = chunk_[row].d_input + own_inputs_.begin;
+        buffers_.adds_to_d_input ? add(from, to, own_inputs_.size())
+                                 : copy(from, to, own_inputs_.size());
+      }
+    }
+    team.sync();  // the next chunk overwrites what the others read
+  }
+
+  // gradient[own rows] += sum_grads[result]^T * operand
+  void add_weight_grad(int index, const Fields& result, const Axis& operand,
+                       const T* ChunkRow::* source, int64_t offset, int64_t rows) {
+    const Strided<T> gradient{buffers_.d_parameters[index], operand.units()};
+    const Range units = own(result);
+    if (!gradient.data || units.size() == 0) return;
+    for (int block = 0; block < operand.blocks; ++block) {
+      Range{0, operand.size}.for_each_part(panel_width<T>, V::lanes, [&](Range columns) {
+        const int64_t width = round_up(columns.size(), V::lanes);
+        for (int64_t row = 0; row < rows; ++row) {
+          load_padded(chunk_[row].*source, offset + block * operand.pitch + columns.begin,
+                      panel_ + row * width, columns.size());
+        }
+        for (int j = 0; j < result.count; ++j) {
+          const Strided<T> part = gradient.from(axis(result).index(j, units.begin),
+                                                operand.index(block, columns.begin));
+          multiply_panel<true, T>(
+              {.left = sum_grads_.from(0, (result.first + j) * pitch + units.begin),
+               .depth = rows,
+               .panel = panel_,
+               .columns = columns.size(),
+               .addend = first_chunk_ ? Strided<T>{} : part,
+               .result = part},
+              units.size());
+        }
+      });
+    }
+  }
+
+  const BackwardCall<T>& call_;
+  const BackwardBuffers<T> buffers_;
+  const Range own_inputs_;
+  const Strided<T> grads_, kept_grads_;       // of one group's operand fields
+  const Strided<T> input_grads_, sum_grads_;  // of one chunk
+  ChunkRow* const chunk_;
+  T* const panel_;
+  T *const chunk_totals_, *const totals_;  // of the coefficients' gradients
+  Weights<T, false> input_weights_;
+  std::vector<Weights<T, false>> step_weights_;
+  bool first_chunk_ = true;
+};
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

@@ -1,0 +1,38 @@
+// The one file that is compiled for each instruction set.
+#include "cpu/kernels.h"
+
+#include "cpu/layers.h"
+
+#define PYRNN_QUOTE(name) #name
+#define PYRNN_NAME(name) PYRNN_QUOTE(name)
+
+namespace pyrnn::cpu::PYRNN_ISA {
+namespace {
+
+template <class T>
+int64_t tape_size(const Stack& stack, const Schedule& schedule) {
+  return TapeLayout<T>(stack, schedule).size();
+}
+
+[[gnu::flatten]] double spin_multiply_adds(int64_t rounds) {
+  using V = Vec<float>;
+  constexpr int chains = vector_registers * 3 / 4;
+  volatile float opaque = 0.5f;
+  const V half = opaque;
+  V sums[chains];
+  unrolled<chains>([&](auto i) { sums[i] = opaque; });
+  for (int64_t round = 0; round < rounds; ++round) {
+    unrolled<chains>([&](auto i) { sums[i] = multiply_add(sums[i], half, half); });
+  }
+  unrolled<chains>([&](auto i) { opaque = sum_lanes(sums[i]).raw[0]; });
+  return 2.0 * rounds * chains * V::lanes;
+}
+
+}  // namespace
+
+extern constinit const Kernels table{PYRNN_NAME(PYRNN_ISA),
+                                     {tape_size<float>, forward<float>, backward<float>},
+                                     {tape_size<double>, forward<double>, backward<double>},
+                                     spin_multiply_adds};
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

@@ -1,0 +1,45 @@
+// The CPU back end's entry points, compiled once for each instruction set.
+#pragma once
+
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "call.h"
+
+namespace pyrnn::cpu {
+
+template <class T>
+struct TypedKernels {
+  int64_t (*tape_size)(const Stack&, const Schedule&);
+  void (*forward)(const ForwardCall<T>&);
+  void (*backward)(const BackwardCall<T>&);
+};
+
+struct Kernels {
+  const char* isa;
+  TypedKernels<float> float32;
+  TypedKernels<double> float64;
+  // Runs nothing but float32 multiply-adds and returns the operations done.
+  double (*spin_multiply_adds)(int64_t rounds);
+
+  template <class T>
+  const TypedKernels<T>& of() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return float32;
+    } else {
+      return float64;
+    }
+  }
+};
+
+// What this processor can run, the best last.
+std::vector<std::string> available_isas();
+// Throws std::invalid_argument for one that is not available.
+void select_isa(const std::string& name);
+const Kernels& kernels();
+
+// The most float32 GFLOP/s that the selected instruction set reaches on this many threads.
+double measure_fma_peak(int threads);
+
+}  // namespace pyrnn::cpu

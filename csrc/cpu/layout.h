@@ -1,0 +1,84 @@
+// Where fields, rows and layers lie in memory.
+#pragma once
+
+#include "call.h"
+#include "checked.h"
+#include "cpu/range.h"
+#include "cpu/vector.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+// Fields are padded to whole vectors. The padding holds anything, so nothing may sum over it.
+template <class T>
+struct RowLayout {
+  static constexpr int64_t line = cache_line / sizeof(T);
+
+  explicit RowLayout(const Program& program)
+      : pitch(round_up(program.sizes.hidden, lanes<T>)),
+        statistics(program.tape_fields * pitch),
+        tape_stride(tape_stride_for(statistics + program.normalisations)),
+        sums_stride(spread(program.sum_fields * pitch)),
+        grad_stride(spread(program.operand_fields * pitch)) {}
+
+  // Rows an odd number of cache lines apart fall into different cache sets.
+  static int64_t spread(int64_t width) {
+    return width <= line ? round_up(width, lanes<T>) : (ceil_div(width, line) | 1) * line;
+  }
+
+  int64_t pitch;
+  int64_t statistics;  // where a tape row keeps 1 / deviation for each normalisation
+  int64_t tape_stride, sums_stride, grad_stride;
+
+ private:
+  // The tape is large, so it is padded only where all its rows would share a cache set.
+  static int64_t tape_stride_for(int64_t width) {
+    return width * sizeof(T) % 4096 == 0 ? width + line : round_up(width, lanes<T>);
+  }
+};
+
+// What forward leaves for backward: a header, the rows of each layer and direction, and the outputs
+// of all layers but the last.
+template <class T>
+class TapeLayout {
+ public:
+  // The header holds the thread count that forward planned for.
+  static constexpr int64_t header = RowLayout<T>::line;
+
+  TapeLayout(const Stack& stack, const Schedule& schedule)
+      : stream_size_(checked_size(
+            {schedule.rows() + schedule.batch(), RowLayout<T>(stack.program).tape_stride})),
+        output_size_(round_up(checked_size({schedule.rows(), stack.output_size()}), header)),
+        outputs_(header + checked_size({stack.layers, stack.directions, stream_size_})),
+        size_(outputs_ + checked_size({stack.layers - 1, output_size_})) {}
+
+  int64_t size() const { return size_; }
+  int64_t stream(int index) const { return header + index * stream_size_; }
+  int64_t output(int layer) const { return outputs_ + layer * output_size_; }
+
+ private:
+  int64_t stream_size_, output_size_, outputs_, size_;
+};
+
+// Consecutive slots that go through time together. Their tape rows come level by level, level k
+// holding the state after k steps of each sequence that has so many, beside what step k saves.
+class Group {
+ public:
+  Group(const Schedule& schedule, Range slots) : slots(slots), schedule_(schedule) {}
+
+  int64_t steps() const { return schedule_.length(slots.begin); }
+  int64_t active(int64_t step) const {
+    return std::clamp<int64_t>(schedule_.active(step) - slots.begin, 0, slots.size());
+  }
+  int64_t level_rows(int64_t level) const { return level == 0 ? slots.size() : active(level - 1); }
+  Range tape_rows() const {
+    return {schedule_.rows_before(slots.begin) + slots.begin,
+            schedule_.rows_before(slots.end) + slots.end};
+  }
+
+  const Range slots;
+
+ private:
+  const Schedule& schedule_;
+};
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

@@ -1,0 +1,152 @@
+#include "cpu/plan.h"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <limits>
+
+namespace pyrnn::cpu {
+namespace {
+
+// Rough costs in cycles. Only their proportions matter.
+constexpr double multiply_adds_per_cycle = 1.8;   // vectors
+constexpr double own_cache_bytes_per_cycle = 48;  // streaming weights
+constexpr double shared_cache_bytes_per_cycle = 20;
+constexpr double lay_out_bytes_per_cycle = 10;
+constexpr double pointwise_cycles = 15;  // per vector of sums
+constexpr double barrier_cycles = 700;
+constexpr double exchange_cycles_per_line = 12;  // of state that another core wrote
+constexpr double wake_cycles = 8000;             // for the pool
+
+// The work of one row, in one direction of an average layer, for the busiest member of a team.
+struct Load {
+  double input_weight_bytes = 0, recurrent_weight_bytes = 0, sum_vectors = 0;
+  double barriers = 0, exchanged_lines = 0;
+};
+
+Load load_of_member(const Stack& stack, const Machine& machine, int team_size) {
+  const Program& program = stack.program;
+  const auto own_bytes = [&](const Fields& fields) {
+    const int64_t bytes = fields.size * machine.element_bytes;
+    const int64_t own = Range{0, bytes}.part(0, team_size, cache_line).size();
+    return static_cast<double>(fields.count * round_up(own, machine.vector_bytes));
+  };
+  Load load;
+  const double inputs = stack.input_size + (stack.layers - 1.0) * stack.output_size();
+  load.input_weight_bytes = inputs / stack.layers * own_bytes(program.input_result);
+  for (const Operation& operation : program.operations) {
+    if (operation.kind == Operation::pointwise) continue;
+    load.sum_vectors += own_bytes(operation.result) / machine.vector_bytes;
+    if (operation.kind == Operation::product) {
+      load.recurrent_weight_bytes += operation.operand.units() * own_bytes(operation.result);
+    }
+    if (team_size > 1) {
+      load.barriers += 1;
+      load.exchanged_lines += (operation.operand.units() + operation.result.units()) / 2.0 *
+                              machine.element_bytes / cache_line;
+    }
+  }
+  return load;
+}
+
+void fit_to_cache(Plan& plan, const Load& load, const Schedule& schedule, const Machine& machine) {
+  // Weights that come from beyond the core's cache are worth using on more rows at a time.
+  const bool cached =
+      load.input_weight_bytes + load.recurrent_weight_bytes <= machine.cache_bytes / 2;
+  plan.chunk_rows = cached ? 96 : 256;
+  plan.group_rows =
+      std::max(plan.chunk_rows / 2, plan.chunk_rows / std::max<int64_t>(1, schedule.steps()));
+}
+
+double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
+                       const Schedule& schedule, const Machine& machine, bool with_backward) {
+  const double passes = with_backward ? 2 : 1;
+  const double cycles_per_byte = 1 / (multiply_adds_per_cycle * machine.vector_bytes);
+  const double weight_bytes = load.input_weight_bytes + load.recurrent_weight_bytes;
+  const double cached = std::min(load.recurrent_weight_bytes, 0.75 * machine.cache_bytes);
+  const double stream_cycles =
+      cached / own_cache_bytes_per_cycle +
+      (load.recurrent_weight_bytes - cached) / shared_cache_bytes_per_cycle;
+
+  double slowest = 0;
+  for (int share = 0; share < plan.shares; ++share) {
+    const Range slots = plan.slots_of(share, schedule);
+    if (slots.size() == 0) continue;
+    const double rows = schedule.rows_before(slots.end) - schedule.rows_before(slots.begin);
+    const double steps = std::max<double>(schedule.length(slots.begin), rows / plan.group_rows);
+    // Arithmetic and streaming overlap, though not perfectly.
+    const double recurrent =
+        std::hypot(rows * load.recurrent_weight_bytes * cycles_per_byte, steps * stream_cycles);
+    const double pass =
+        recurrent + weight_bytes / lay_out_bytes_per_cycle +
+        steps * load.barriers * barrier_cycles +
+        rows * (load.input_weight_bytes * cycles_per_byte + load.sum_vectors * pointwise_cycles +
+                load.exchanged_lines * exchange_cycles_per_line);
+    slowest =
+        std::max(slowest, passes * pass + with_backward * rows * weight_bytes * cycles_per_byte);
+  }
+  if (with_backward && plan.shares > 1) slowest += 2 * weight_bytes / lay_out_bytes_per_cycle;
+  const bool parallel = plan.teams() * plan.team_size > 1;
+  return slowest * stack.layers * (stack.directions / plan.direction_teams) +
+         parallel * passes * wake_cycles;
+}
+
+}  // namespace
+
+std::optional<Plan> forced_plan;
+
+Range Plan::slots_of(int share, const Schedule& schedule) const {
+  const auto edge = [&](int index) {
+    if (index == 0 || index == shares) return index == 0 ? 0 : schedule.batch();
+    // The first slot whose middle lies past this share's part of the rows.
+    const double rows = static_cast<double>(schedule.rows()) * index / shares;
+    Range candidates{0, schedule.batch()};
+    while (candidates.size() > 0) {
+      const int64_t slot = candidates.begin + candidates.size() / 2;
+      if (schedule.rows_before(slot) + schedule.length(slot) / 2.0 < rows) {
+        candidates.begin = slot + 1;
+      } else {
+        candidates.end = slot;
+      }
+    }
+    return candidates.begin;
+  };
+  return {edge(share), edge(share + 1)};
+}
+
+int64_t core_cache_bytes() {
+  // glibc reports 0 where it does not know, as on Arm.
+  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? reported : 1 << 20;
+}
+
+Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
+                 bool with_backward) {
+  if (forced_plan) {
+    Plan plan = *forced_plan;
+    plan.direction_teams = std::min(plan.direction_teams, stack.directions);
+    return plan;
+  }
+  const int64_t lines = ceil_div(stack.program.sizes.hidden * machine.element_bytes, cache_line);
+  Plan best;
+  double best_cycles = std::numeric_limits<double>::infinity();
+  for (int team_size = 1; team_size <= std::min<int64_t>(machine.threads, lines); ++team_size) {
+    // A larger team is no use unless its busiest member has less to do.
+    if (team_size > 1 && ceil_div(lines, team_size) == ceil_div(lines, team_size - 1)) continue;
+    const Load load = load_of_member(stack, machine, team_size);
+    const int teams = machine.threads / team_size;
+    for (int direction_teams = 1; direction_teams <= std::min(stack.directions, teams);
+         ++direction_teams) {
+      const int64_t most = std::clamp<int64_t>(schedule.batch(), 1, teams / direction_teams);
+      for (int shares = static_cast<int>(most); shares > 0; shares /= 2) {
+        Plan plan{direction_teams, shares, team_size};
+        fit_to_cache(plan, load, schedule, machine);
+        const double cycles = estimate_cycles(plan, load, stack, schedule, machine, with_backward);
+        if (cycles < best_cycles) best = plan, best_cycles = cycles;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace pyrnn::cpu

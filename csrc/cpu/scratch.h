@@ -1,0 +1,50 @@
+// A thread's temporary memory.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+namespace pyrnn::cpu {
+
+// Asks for huge pages under a large buffer that is about to be written for the first time. Faulting
+// it in by small pages can take as long as the arithmetic.
+void prefer_huge_pages(void* data, int64_t bytes);
+
+// A stack allocator. It keeps its memory, up to a limit, from one call to the next, since fresh
+// memory costs page faults. Nothing in it is read again after the call that wrote it.
+class Scratch {
+ public:
+  static Scratch& of_this_thread();
+
+  // Uninitialised and aligned to a cache line. Throws std::bad_alloc.
+  template <class T>
+  T* take(int64_t count) {
+    return static_cast<T*>(take_bytes(count * static_cast<int64_t>(sizeof(T))));
+  }
+
+  // Gives back, at its end, all that was taken during its life.
+  class Scope {
+   public:
+    explicit Scope(Scratch& scratch);
+    Scope(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Scratch& scratch_;
+    int64_t used_, overflow_bytes_;
+    size_t overflow_blocks_;
+  };
+
+ private:
+  using Block = std::unique_ptr<char, decltype(&std::free)>;
+  static Block allocate(int64_t bytes);
+  void* take_bytes(int64_t bytes);
+
+  Block kept_{nullptr, &std::free};
+  std::vector<Block> overflow_;
+  int64_t capacity_ = 0, used_ = 0, overflow_bytes_ = 0, most_wanted_ = 0;
+};
+
+}  // namespace pyrnn::cpu

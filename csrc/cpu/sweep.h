@@ -1,0 +1,206 @@
+// What the forward and the backward time loop have in common: one thread's view of one layer and
+// direction, for one share of the sequences.
+#pragma once
+
+#include <vector>
+
+#include "cpu/layout.h"
+#include "cpu/masks.h"
+#include "cpu/plan.h"
+#include "cpu/threads.h"
+#include "cpu/weights.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+struct Assignment {
+  int layer;
+  int direction;
+  Range slots;
+};
+
+template <class T>
+class Sweep {
+ protected:
+  using V = Vec<T>;
+
+  Sweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team)
+      : stack(call.stack),
+        program(call.stack.program),
+        schedule(call.schedule),
+        team(team),
+        scope(team.scratch),
+        layout(program),
+        pitch(layout.pitch),
+        direction(assignment.direction),
+        stream(assignment.layer * stack.directions + direction),
+        input_size(stack.layer_input_size(assignment.layer)),
+        slots(assignment.slots),
+        rows(schedule.rows_before(slots.end) - schedule.rows_before(slots.begin)),
+        group_rows(std::min(plan.group_rows, slots.size())),
+        chunk_rows(std::min(std::max(plan.chunk_rows, group_rows), rows)),
+        own_hidden_(team.slice<T>(program.sizes.hidden)),
+        own_output_(team.slice<T>(program.sizes.output)),
+        parameters_(call.parameters.subspan(stream * program.parameters.size())),
+        seed_(call.seed),
+        weight_hh_(parameters_[Program::weight_hh]) {
+    load_coefficients();
+    if (stack.weight_dropout > 0) {
+      const Parameter& shape = program.parameters[Program::weight_hh];
+      T* dropped = team.take_shared<T>(shape.rows * shape.columns);
+      drop_weights(weight_hh_, dropped);
+      team.sync();
+      weight_hh_ = dropped;
+    }
+  }
+
+  // The units of a field that this thread computes.
+  Range own(const Fields& fields) const {
+    return fields.size == program.sizes.hidden ? own_hidden_ : own_output_;
+  }
+  Range own_hidden() const { return own_hidden_; }
+  Axis axis(const Fields& fields) const { return {fields, pitch}; }
+  Axis input_axis() const { return {{.size = input_size}, round_up(input_size, V::lanes)}; }
+  const T* parameter(int index) const {
+    return index == Program::weight_hh ? weight_hh_ : parameters_[index];
+  }
+
+  Usage usage_by_chunks() const { return {rows, rows > chunk_rows || slots.size() > group_rows}; }
+  Usage usage_by_steps() const {
+    return {rows, slots.size() > group_rows || (rows > 0 && schedule.length(slots.begin) > 1)};
+  }
+
+  template <class Visit>
+  void for_each_group(Visit visit) {
+    slots.for_each_part(group_rows, 1, [&](Range part) { visit(Group(schedule, part)); });
+    team.sync();  // the first member's scratch holds what the team shares
+  }
+
+  // The others' units are needed by an operation that reads whole rows, unless it is a product
+  // after a product: then it reads nothing that the last one wrote.
+  void sync_before(const Operation& operation, Operation::Kind& previous) {
+    const bool both_products = operation.kind == Operation::product && previous == operation.kind;
+    if (operation.kind != Operation::pointwise && !both_products) team.sync();
+    previous = operation.kind;
+  }
+
+  // Visits this thread's part of each of a sequence's state fields, as visit(state, offset in a
+  // row, offset in the state's tensor, count).
+  template <class Visit>
+  void for_each_state_part(int64_t slot, Visit visit) const {
+    const int64_t sequence = stream * schedule.batch() + schedule.sequence(slot);
+    for (size_t state = 0; state < program.states.size(); ++state) {
+      const Fields& fields = program.states[state];
+      const Range units = own(fields);
+      for (int64_t block = 0; block < fields.count && units.size() > 0; ++block) {
+        visit(state, (fields.first + block) * pitch + units.begin,
+              sequence * fields.units() + block * fields.size + units.begin, units.size());
+      }
+    }
+  }
+
+  // Zeroes the states, or their gradients, in the rows of sequences that begin an episode.
+  void clear_at_resets(const Group& group, int64_t step, Strided<T> states) const {
+    if (!schedule.has_resets()) return;
+    for (int64_t row = 0, active = group.active(step); row < active; ++row) {
+      const int64_t slot = group.slots.begin + row;
+      if (!schedule.resets_before(slot, step, direction)) continue;
+      for_each_state_part(slot, [&](size_t, int64_t offset, int64_t, int64_t count) {
+        clear(states.row(row) + offset, count);
+      });
+    }
+  }
+
+  // visit(row, unit, mask) over this thread's units of h, for the sequences active at a step.
+  template <class Visit>
+  void for_dropout_masks(const Group& group, int64_t step, Visit visit) const {
+    if (stack.recurrent_dropout == 0) return;
+    for_masks(RandomMask<T>::dropout(stack.recurrent_dropout), recurrent_dropout_noise, group,
+              group.active(step), 0, own_output_, visit);
+  }
+
+  // visit(row, offset in the row, weight of the previous value) likewise, over h and c.
+  template <class Visit>
+  void for_zoneout_masks(const Group& group, int64_t step, Visit visit) const {
+    if (stack.zoneout == 0) return;
+    for (int state = 0; state < program.emitted_states; ++state) {
+      const Fields& fields = program.states[state];
+      const int64_t first = fields.first * pitch;
+      for_masks(RandomMask<T>::zoneout(stack.zoneout, stack.training), zoneout_noise + state, group,
+                group.active(step), step, own(fields),
+                [&](int64_t row, int64_t unit, V mask) { visit(row, first + unit, mask); });
+    }
+  }
+
+  // Applies the call's mask to this thread's rows of weight_hh, or of its gradient.
+  void drop_weights(const T* from, T* to) const {
+    const auto mask = RandomMask<T>::dropout(stack.weight_dropout);
+    const Parameter& shape = program.parameters[Program::weight_hh];
+    for (int64_t block = 0; block < shape.rows; block += program.sizes.hidden) {
+      for (int64_t row = block + own_hidden_.begin; row < block + own_hidden_.end; ++row) {
+        const uint32_t key = noise_key(seed_, stream, weight_dropout_noise, row, 0);
+        for (int64_t column = 0; column < shape.columns; column += V::lanes) {
+          const int64_t offset = row * shape.columns + column, count = shape.columns - column;
+          (V::load(from + offset, count) * mask(key, column)).store(to + offset, count);
+        }
+      }
+    }
+  }
+
+  // Biases, by their sum, and then multipliers, by their slot, make one row of fields.
+  int64_t coefficients_size() const {
+    return (program.sum_fields + program.multiplier_slots) * pitch;
+  }
+  int coefficient_field(const Coefficient& coefficient) const {
+    return coefficient.factor == absent ? coefficient.sum : program.sum_fields + coefficient.slot;
+  }
+  const T* biases() const { return coefficients_; }
+  const T* multipliers() const { return coefficients_ + program.sum_fields * pitch; }
+
+  T* take_zeros(int64_t count) const {
+    T* data = team.scratch.take<T>(count);
+    clear(data, count);
+    return data;
+  }
+
+  const Stack& stack;
+  const Program& program;
+  const Schedule& schedule;
+  Team& team;
+  const Scratch::Scope scope;
+  const RowLayout<T> layout;
+  const int64_t pitch;
+  const int direction, stream;
+  const int64_t input_size;
+  const Range slots;
+  const int64_t rows, group_rows, chunk_rows;
+
+ private:
+  void load_coefficients() {
+    const int64_t size = program.sizes.hidden;
+    coefficients_ = take_zeros(coefficients_size());
+    for (const Coefficient& coefficient : program.coefficients) {
+      add(parameters_[coefficient.parameter] + coefficient.block * size,
+          coefficients_ + coefficient_field(coefficient) * pitch, size);
+    }
+  }
+
+  template <class Visit>
+  [[gnu::flatten]] void for_masks(const RandomMask<T> mask, uint32_t purpose, const Group& group,
+                                  int64_t active, int64_t step, Range units, Visit visit) const {
+    for (int64_t row = 0; row < active; ++row) {
+      const uint32_t key =
+          noise_key(seed_, stream, purpose, schedule.sequence(group.slots.begin + row), step);
+      for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
+        visit(row, unit, mask(key, unit));
+      }
+    }
+  }
+
+  const Range own_hidden_, own_output_;
+  const std::span<const T* const> parameters_;
+  const uint32_t seed_;
+  const T* weight_hh_;
+  T* coefficients_ = nullptr;
+};
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

@@ -1,0 +1,128 @@
+#include "cpu/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <exception>
+#include <vector>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace pyrnn::cpu {
+namespace {
+
+#ifdef __x86_64__
+using FloatMode = unsigned;
+constexpr FloatMode flush_denormals = 0x8040;  // MXCSR.FTZ and MXCSR.DAZ
+FloatMode float_mode() { return _mm_getcsr(); }
+void set_float_mode(FloatMode mode) { _mm_setcsr(mode); }
+void pause_briefly() { _mm_pause(); }
+#else
+using FloatMode = uint64_t;
+constexpr FloatMode flush_denormals = 1 << 24;  // FPCR.FZ
+FloatMode float_mode() {
+  FloatMode mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(FloatMode mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+void pause_briefly() { asm volatile("isb"); }
+#endif
+
+// Gradients decay into denormals, which many processors handle a hundred times more slowly.
+class DenormalsFlushed {
+ public:
+  DenormalsFlushed() { set_float_mode(previous_ | flush_denormals); }
+  ~DenormalsFlushed() { set_float_mode(previous_); }
+
+ private:
+  FloatMode previous_ = float_mode();
+};
+
+// A forked child inherits the record of OpenMP's pool but none of its threads, and would wait for
+// them for ever.
+bool forked = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+struct TeammateFailed {};
+
+constexpr int spins_before_yielding = 256;
+
+// Calls work(thread, threads) on as many of `count` threads as OpenMP grants.
+template <class Work>
+void on_threads([[maybe_unused]] int count, Work work) {
+#ifdef _OPENMP
+  if (count > 1 && !forked) {
+#pragma omp parallel num_threads(count)
+    work(omp_get_thread_num(), omp_get_num_threads());
+    return;
+  }
+#endif
+  work(0, 1);
+}
+
+}  // namespace
+
+bool built_with_openmp() {
+#ifdef _OPENMP
+  return true;
+#else
+  return false;
+#endif
+}
+
+int usable_threads([[maybe_unused]] int requested) {
+#ifdef _OPENMP
+  static const int cores = omp_get_num_procs();
+  if (!forked) return std::clamp(requested, 1, cores);
+#endif
+  return 1;
+}
+
+void Team::wait_for_all() {
+  expected_arrivals_ += size;
+  if (meeting_.arrivals.fetch_add(1, std::memory_order_acq_rel) + 1 >= expected_arrivals_) return;
+  for (int spins = 0; meeting_.arrivals.load(std::memory_order_acquire) < expected_arrivals_;) {
+    if (spins < spins_before_yielding) {
+      ++spins;
+      pause_briefly();
+    } else {
+      if (failed_.load()) throw TeammateFailed{};
+      sched_yield();
+    }
+  }
+}
+
+void run_teams(int teams, int team_size, int pool, const std::function<void(Worker&)>& work) {
+  const int wanted = teams * team_size;
+  Meeting all;
+  std::vector<Meeting> meetings(team_size > 1 ? teams : 0);
+  std::atomic<bool> failed = false;
+  std::exception_ptr error;
+
+  // libgomp ends the threads that a smaller region leaves out, so ask for the whole pool.
+  on_threads(wanted == 1 ? 1 : std::max(wanted, pool), [&](int thread, int granted) {
+    const int size = granted >= wanted ? team_size : 1;
+    const int running = std::min(teams, granted / size);
+    const int team = thread / size;
+    Worker worker{
+        Team(thread, running * size, all, failed),
+        Team(thread % size, size, size > 1 && team < running ? meetings[team] : all, failed),
+        Range{0, teams}.part(team, running)};
+    if (team >= running) return;
+    const DenormalsFlushed flushed;
+    try {
+      work(worker);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace pyrnn::cpu

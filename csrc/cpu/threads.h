@@ -1,0 +1,77 @@
+// Running a plan's teams on torch's OpenMP pool.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "cpu/range.h"
+#include "cpu/scratch.h"
+
+namespace pyrnn::cpu {
+
+bool built_with_openmp();
+// How many of the requested threads can run at once in this process.
+int usable_threads(int requested);
+
+struct alignas(2 * cache_line) Meeting {
+  std::atomic<uint64_t> arrivals = 0;
+  void* shared = nullptr;
+};
+
+// Threads that divide some work and wait for each other.
+class Team {
+ public:
+  Team(int rank, int size, Meeting& meeting, const std::atomic<bool>& failed)
+      : rank(rank),
+        size(size),
+        scratch(Scratch::of_this_thread()),
+        meeting_(meeting),
+        failed_(failed) {}
+
+  // Returns when every member has called it. Throws if one has failed instead.
+  void sync() {
+    if (size > 1) wait_for_all();
+  }
+
+  // This member's part of `count` elements, in whole cache lines.
+  template <class T>
+  Range slice(int64_t count) const {
+    return Range{0, count}.part(rank, size, cache_line / sizeof(T));
+  }
+
+  // The same buffer for every member, from the first one's scratch: sync before that is given back.
+  template <class T>
+  T* take_shared(int64_t count) {
+    if (size == 1) return scratch.take<T>(count);
+    if (rank == 0) meeting_.shared = scratch.take<T>(count);
+    sync();
+    T* data = static_cast<T*>(meeting_.shared);
+    sync();
+    return data;
+  }
+
+  const int rank, size;
+  Scratch& scratch;
+
+ private:
+  void wait_for_all();
+
+  Meeting& meeting_;
+  const std::atomic<bool>& failed_;
+  uint64_t expected_arrivals_ = 0;
+};
+
+// What one thread knows of a parallel run.
+struct Worker {
+  Team everyone;
+  Team team;
+  // The planned teams that this one stands for: its own, or several if threads were short.
+  Range planned_teams;
+};
+
+// Runs `work` on every thread of `teams` teams, with denormals flushed to zero, and rethrows the
+// first exception. `pool` is torch's thread count.
+void run_teams(int teams, int team_size, int pool, const std::function<void(Worker&)>& work);
+
+}  // namespace pyrnn::cpu

@@ -1,0 +1,133 @@
+// The register tile that every packed matrix product runs on.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/range.h"
+#include "cpu/vector.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+// A panel is a few vectors wide and stored row after row.
+constexpr int panel_vectors = vector_registers == 32 ? 4 : 2;
+template <class T>
+constexpr int64_t panel_width = panel_vectors * lanes<T>;
+
+// As many rows as leave registers for one row of the panel and a broadcast value.
+constexpr int tile_rows(int vectors) {
+  return std::min(8, (vector_registers - vectors - 2) / vectors);
+}
+
+// A matrix with rows `stride` apart. As an addend, a null one is zero and stride 0 repeats a row.
+template <class T>
+struct Strided {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  T* row(int64_t index) const { return data + index * stride; }
+  Strided from(int64_t first_row, int64_t first_column) const {
+    return data ? Strided{row(first_row) + first_column, stride} : *this;
+  }
+  operator Strided<const T>() const { return {data, stride}; }
+};
+
+// result = addend + left * panel
+template <class T>
+struct PanelProduct {
+  Strided<const T> left;
+  // The summed axis has `segments` runs of `depth` values that start `segment_pitch` apart in left.
+  int64_t depth;
+  int64_t segments = 1;
+  int64_t segment_pitch = 0;
+  const T* panel;
+  int64_t columns;
+  Strided<const T> addend;
+  Strided<T> result;
+  // Memory that is needed next. Each tile fetches one cache line of it per row of the panel.
+  const char* upcoming = nullptr;
+};
+
+template <class T, bool left_transposed, int rows, int vectors>
+[[gnu::flatten]] PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
+                                                 const char*& upcoming) {
+  using V = Vec<T>;
+  // A small tile has too few independent sums to hide the latency of an addition.
+  constexpr int chains = rows * vectors <= 4 ? 2 : 1;
+  V sums[chains][rows][vectors] = {};
+  const int64_t row_stride = left_transposed ? 1 : p.left.stride;
+  const int64_t depth_stride = left_transposed ? p.left.stride : 1;
+  const T* panel = p.panel;
+  const T* left;
+  const auto accumulate = [&](auto chain) {
+    V right[vectors];
+    unrolled<vectors>([&](auto v) { right[v] = V::load(panel + v * V::lanes); });
+    unrolled<rows>([&](auto r) {
+      const V value = left[r * row_stride];
+      unrolled<vectors>(
+          [&](auto v) { sums[chain][r][v] = multiply_add(value, right[v], sums[chain][r][v]); });
+    });
+    if constexpr (left_transposed) {
+      __builtin_prefetch(reinterpret_cast<const char*>(left) + 2 * cache_line, 0, 2);
+    } else if constexpr (rows > 2) {
+      __builtin_prefetch(upcoming, 0, 2);
+      upcoming += vectors * vector_bytes / 4;
+    }
+    panel += vectors * V::lanes;
+    left += depth_stride;
+  };
+  for (int64_t segment = 0; segment < p.segments; ++segment) {
+    left = p.left.data + first_row * row_stride + segment * p.segment_pitch;
+    for (int64_t k = p.depth / chains; k > 0; --k) unrolled<chains>(accumulate);
+    if (p.depth % chains) accumulate(std::integral_constant<int, 0>{});
+  }
+
+  const Strided<const T> addend = p.addend.from(first_row, 0);
+  const Strided<T> result = p.result.from(first_row, 0);
+  const int64_t last_lanes = p.columns - (vectors - 1) * V::lanes;
+  unrolled<rows>([&](auto r) {
+    unrolled<vectors>([&](auto v) {
+      const int64_t count = v == vectors - 1 ? last_lanes : V::lanes;
+      V sum = sums[0][r][v];
+      if constexpr (chains == 2) sum = sum + sums[1][r][v];
+      if (addend.data) sum = sum + V::load(addend.row(r) + v * V::lanes, count);
+      sum.store(result.row(r) + v * V::lanes, count);
+    });
+  });
+}
+
+template <class T, bool left_transposed, int rows, int vectors>
+[[gnu::noinline]] void multiply_tiles(const PanelProduct<T>& p, int64_t first_row, int64_t tiles,
+                                      const char*& upcoming) {
+  const char* cursor = upcoming;
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    multiply_tile<T, left_transposed, rows, vectors>(p, first_row + tile * rows, cursor);
+  }
+  upcoming = cursor;
+}
+
+template <class T, bool left_transposed, int vectors>
+void multiply_panel_of(const PanelProduct<T>& p, int64_t rows) {
+  constexpr int most = tile_rows(vectors);
+  static constexpr auto by_height = []<int... r>(std::integer_sequence<int, r...>) {
+    return std::array{&multiply_tiles<T, left_transposed, r + 1, vectors>...};
+  }(std::make_integer_sequence<int, most>{});
+  const char* upcoming = p.upcoming ? p.upcoming : reinterpret_cast<const char*>(p.panel);
+  if (rows <= most) return by_height[rows - 1](p, 0, 1, upcoming);
+  // Tiles of nearly equal height, since a low remainder would be bound by its loads.
+  const int64_t tiles = ceil_div(rows, most);
+  const int64_t height = rows / tiles, taller = rows % tiles;
+  if (taller) by_height[height](p, 0, taller, upcoming);
+  by_height[height - 1](p, taller * (height + 1), tiles - taller, upcoming);
+}
+
+// With `left_transposed`, left's rows are the summed axis. Needs at least one row and column.
+template <bool left_transposed, class T>
+void multiply_panel(const PanelProduct<T>& p, int64_t rows) {
+  static constexpr auto by_width = []<int... v>(std::integer_sequence<int, v...>) {
+    return std::array{&multiply_panel_of<T, left_transposed, v + 1>...};
+  }(std::make_integer_sequence<int, panel_vectors>{});
+  by_width[(p.columns - 1) / lanes<T>](p, rows);
+}
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

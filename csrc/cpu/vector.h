@@ -1,0 +1,231 @@
+// The widest vector of the instruction set being compiled, which the build names in PYRNN_ISA.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __x86_64__
+// GCC 12 warns about the deliberately undefined values in its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#include "cells/portable.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64, vector_registers = 32;
+#define PYRNN_X86(operation) _mm512_##operation
+#elif defined(__AVX2__)
+constexpr int vector_bytes = 32, vector_registers = 16;
+#define PYRNN_X86(operation) _mm256_##operation
+#elif defined(__x86_64__)
+constexpr int vector_bytes = 16, vector_registers = 16;
+#define PYRNN_X86(operation) _mm_##operation
+#else
+constexpr int vector_bytes = 16, vector_registers = 32;
+#endif
+
+template <class Element, int count>
+struct RawVector {
+  typedef Element type __attribute__((vector_size(count * sizeof(Element))));
+  typedef Element unaligned
+      __attribute__((vector_size(count * sizeof(Element)), aligned(sizeof(Element))));
+};
+
+// Calls body(0), body(1), ... with compile-time indices, so that arrays stay in registers.
+template <int count, class Body>
+PYRNN_INLINE void unrolled(Body body) {
+  [&]<int... i>(std::integer_sequence<int, i...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, i>{}), ...);
+  }(std::make_integer_sequence<int, count>{});
+}
+
+template <class T>
+struct Vec {
+  static constexpr int lanes = vector_bytes / sizeof(T);
+  static constexpr bool single = std::is_same_v<T, float>;
+  using Raw = typename RawVector<T, lanes>::type;
+  using Unaligned = typename RawVector<T, lanes>::unaligned;
+  using Integer = std::conditional_t<single, int32_t, int64_t>;
+  using Mask = typename RawVector<Integer, lanes>::type;
+
+  Raw raw;
+
+  Vec() = default;
+  PYRNN_INLINE Vec(Raw value) : raw(value) {}
+  // Subtracting zero broadcasts and, unlike adding it, changes no value, so it costs nothing.
+  PYRNN_INLINE Vec(T value) : raw(value - Raw{}) {}
+
+  // 0, 1, 2, ... as vectors of any element type.
+  template <class Element>
+  static PYRNN_INLINE auto lane_numbers() {
+    return []<int... i>(std::integer_sequence<int, i...>) {
+      return typename RawVector<Element, lanes>::type{i...};
+    }(std::make_integer_sequence<int, lanes>{});
+  }
+  static PYRNN_INLINE Mask first_lanes(int64_t count) {
+    return lane_numbers<Integer>() < static_cast<Integer>(count < lanes ? count : lanes);
+  }
+
+  static PYRNN_INLINE Vec load(const T* from) {
+    return Raw(*reinterpret_cast<const Unaligned*>(from));
+  }
+  PYRNN_INLINE void store(T* to) const { *reinterpret_cast<Unaligned*>(to) = raw; }
+
+  // Touches at most `count` elements; the other lanes are zero.
+  static PYRNN_INLINE Vec load(const T* from, int64_t count) {
+    if (count >= lanes) return load(from);
+#if defined(__AVX512F__) && !defined(PYRNN_SANITIZE)
+    if constexpr (single)
+      return Raw(_mm512_maskz_loadu_ps((1u << count) - 1, from));
+    else
+      return Raw(_mm512_maskz_loadu_pd((1u << count) - 1, from));
+#elif defined(__AVX2__) && !defined(PYRNN_SANITIZE)
+    if constexpr (single)
+      return Raw(_mm256_maskload_ps(from, __m256i(first_lanes(count))));
+    else
+      return Raw(_mm256_maskload_pd(from, __m256i(first_lanes(count))));
+#else
+    Raw value{};
+    for (int i = 0; i < lanes - 1; ++i) {
+      if (i < count) value[i] = from[i];
+    }
+    return value;
+#endif
+  }
+
+  PYRNN_INLINE void store(T* to, int64_t count) const {
+    if (count >= lanes) return store(to);
+#if defined(__AVX512F__) && !defined(PYRNN_SANITIZE)
+    if constexpr (single)
+      _mm512_mask_storeu_ps(to, (1u << count) - 1, raw);
+    else
+      _mm512_mask_storeu_pd(to, (1u << count) - 1, raw);
+#else
+    // AVX2's masked store is slower than this on AMD processors.
+    for (int i = 0; i < lanes - 1; ++i) {
+      if (i < count) to[i] = raw[i];
+    }
+#endif
+  }
+
+  friend PYRNN_INLINE Vec operator+(Vec a, Vec b) { return a.raw + b.raw; }
+  friend PYRNN_INLINE Vec operator-(Vec a, Vec b) { return a.raw - b.raw; }
+  friend PYRNN_INLINE Vec operator*(Vec a, Vec b) { return a.raw * b.raw; }
+  friend PYRNN_INLINE Vec operator/(Vec a, Vec b) { return a.raw / b.raw; }
+  friend PYRNN_INLINE Mask operator<(Vec a, Vec b) { return a.raw < b.raw; }
+  friend PYRNN_INLINE Mask operator>(Vec a, Vec b) { return a.raw > b.raw; }
+  friend PYRNN_INLINE Mask operator<=(Vec a, Vec b) { return a.raw <= b.raw; }
+  friend PYRNN_INLINE Mask operator>=(Vec a, Vec b) { return a.raw >= b.raw; }
+  friend PYRNN_INLINE Vec select(Mask mask, Vec a, Vec b) { return mask ? a.raw : b.raw; }
+
+  // NaN passes through: x86's min and max return their second operand when either is NaN.
+  friend PYRNN_INLINE Vec clamp(Vec x, Vec low, Vec high) {
+#ifdef PYRNN_X86
+    if constexpr (single)
+      return Raw(PYRNN_X86(min_ps)(high.raw, PYRNN_X86(max_ps)(low.raw, x.raw)));
+    else
+      return Raw(PYRNN_X86(min_pd)(high.raw, PYRNN_X86(max_pd)(low.raw, x.raw)));
+#else
+    return select(x < low, low, select(x > high, high, x));
+#endif
+  }
+
+  // a * b + c. Explicit, since compilers decline to fuse a chain of these for some processors.
+  friend PYRNN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+#ifdef __AVX2__
+    if constexpr (single)
+      return Raw(PYRNN_X86(fmadd_ps)(a.raw, b.raw, c.raw));
+    else
+      return Raw(PYRNN_X86(fmadd_pd)(a.raw, b.raw, c.raw));
+#else
+    return a * b + c;
+#endif
+  }
+};
+
+template <class T>
+constexpr int lanes = Vec<T>::lanes;
+
+// Swaps a's lanes that have the bit `distance` set with b's lanes that have it clear: one stage of
+// a transposition.
+template <int distance, class T>
+PYRNN_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
+  constexpr int n = lanes<T>;
+  [&]<int... i>(std::integer_sequence<int, i...>) __attribute__((always_inline)) {
+#ifdef __clang__
+#define PYRNN_SHUFFLE(index) __builtin_shufflevector(a.raw, b.raw, (index)...)
+#else
+#define PYRNN_SHUFFLE(index) __builtin_shuffle(a.raw, b.raw, typename Vec<T>::Mask{(index)...})
+#endif
+    const Vec<T> low = PYRNN_SHUFFLE(i & distance ? n + i - distance : i);
+    b = PYRNN_SHUFFLE(i & distance ? n + i : i + distance);
+    a = low;
+#undef PYRNN_SHUFFLE
+  }(std::make_integer_sequence<int, n>{});
+}
+
+template <class T, int distance = lanes<T> / 2>
+PYRNN_INLINE void transpose(Vec<T>* square) {
+  unrolled<lanes<T>>([&](auto i) __attribute__((always_inline)) {
+    if constexpr ((i & distance) == 0) exchange<distance>(square[i], square[i + distance]);
+  });
+  if constexpr (distance > 1) transpose<T, distance / 2>(square);
+}
+
+// Lane i of the result is the sum of square[i]'s lanes. Overwrites the square.
+template <class T, int distance = lanes<T> / 2>
+PYRNN_INLINE Vec<T> sum_each(Vec<T>* square) {
+  unrolled<distance>([&](auto i) __attribute__((always_inline)) {
+    exchange<distance>(square[i], square[i + distance]);
+    square[i] = square[i] + square[i + distance];
+  });
+  if constexpr (distance > 1) return sum_each<T, distance / 2>(square);
+  return square[0];
+}
+
+// The sum of the lanes, in every lane.
+template <class T, int distance = lanes<T> / 2>
+PYRNN_INLINE Vec<T> sum_lanes(Vec<T> a) {
+  Vec<T> b = a;
+  exchange<distance>(a, b);
+  if constexpr (distance > 1) return sum_lanes<T, distance / 2>(a + b);
+  return a + b;
+}
+
+template <class T>
+PYRNN_INLINE void copy(const T* from, T* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes<T>) {
+    Vec<T>::load(from + i, count - i).store(to + i, count - i);
+  }
+}
+
+// Copies from tensor[offset], or zeros if there is no tensor, and fills up the last vector.
+template <class T>
+PYRNN_INLINE void load_padded(const T* tensor, int64_t offset, T* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes<T>) {
+    (tensor ? Vec<T>::load(tensor + offset + i, count - i) : Vec<T>(0)).store(to + i);
+  }
+}
+
+template <class T>
+PYRNN_INLINE void add(const T* from, T* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes<T>) {
+    (Vec<T>::load(to + i, count - i) + Vec<T>::load(from + i, count - i)).store(to + i, count - i);
+  }
+}
+
+template <class T>
+PYRNN_INLINE void clear(T* to, int64_t count) {
+  std::memset(to, 0, count * sizeof(T));
+}
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

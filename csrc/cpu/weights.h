@@ -1,0 +1,224 @@
+// One thread's part of a weight matrix, laid out for the products of one call.
+#pragma once
+
+#include "cells/program.h"
+#include "cpu/scratch.h"
+#include "cpu/tile.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+// One side of a weight matrix, and where it lies in the rows that it multiplies or produces: in
+// blocks of `size` units that start `pitch` apart.
+struct Axis {
+  Axis(const Fields& fields, int64_t pitch)
+      : blocks(fields.count), size(fields.size), pitch(pitch), order(fields.order) {}
+
+  int64_t units() const { return blocks * size; }
+  // The position in the parameter.
+  int64_t index(int64_t block, int64_t unit) const { return order[block] * size + unit; }
+
+  int blocks;
+  int64_t size, pitch;
+  std::array<int, max_blocks> order;
+};
+
+struct Usage {
+  int64_t rows;   // multiplied over the whole call
+  bool repeated;  // in more than one product
+};
+
+// Computes left * W^T when `forward`, otherwise left * W, for the thread's own result units.
+template <class T, bool forward>
+class Weights {
+  using V = Vec<T>;
+
+ public:
+  Weights(const T* matrix, int64_t columns, const Axis& summed, const Axis& produced, Range own,
+          Usage usage, Scratch& scratch)
+      : matrix_{matrix, columns}, summed_(summed), produced_(produced), own_(own) {
+    // Transposing costs about four operations a weight vector; dot products, a reduction a row.
+    const int64_t depth = summed.units();
+    in_place_ = forward && usage.rows * (4 * V::lanes + depth / 8) <= V::lanes / 4 * depth;
+    if (in_place_ || own.size() == 0) return;
+    cut_into_pieces(scratch);
+    // What is used once is laid out piece by piece, in a buffer that stays in the cache.
+    transient_ = !usage.repeated;
+    T* data =
+        scratch.take<T>(transient_ ? std::min(depth, max_depth) * panel_width<T>
+                                   : depth * produced.blocks * round_up(own.size(), V::lanes));
+    for (Piece* piece = pieces_; piece != pieces_ + count_; ++piece) {
+      piece->data = data;
+      if (transient_) continue;
+      lay_out(*piece);
+      data += piece->blocks.size() * piece->units.size() * piece->vectors * V::lanes;
+    }
+  }
+
+  // result = addend + product, where both point at the first produced field. Writes whole vectors.
+  void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result) {
+    if (in_place_) return multiply_in_place(left, rows, addend, result);
+    // Going back and forth finds the end of the last pass still in the cache.
+    reversed_ = !reversed_;
+    for (int64_t n = 0; n < count_; ++n) {
+      const int64_t i = reversed_ ? count_ - 1 - n : n;
+      const Piece& piece = pieces_[i];
+      if (transient_) lay_out(piece);
+      const Piece& next = n + 1 == count_ ? piece : pieces_[reversed_ ? i - 1 : i + 1];
+      const Strided<T> part = result.from(0, piece.column);
+      multiply_panel<false, T>(
+          {.left = left.from(0, piece.blocks.begin * summed_.pitch + piece.units.begin),
+           .depth = piece.units.size(),
+           .segments = piece.blocks.size(),
+           .segment_pitch = summed_.pitch,
+           .panel = piece.data,
+           .columns = piece.vectors * V::lanes,
+           .addend = n < panels_ ? addend.from(0, piece.column) : Strided<const T>(part),
+           .result = part,
+           .upcoming = reinterpret_cast<const char*>(next.data)},
+          rows);
+    }
+  }
+
+ private:
+  static constexpr int64_t max_depth = 512;
+
+  // A panel over a part of the summed axis.
+  struct Piece {
+    Range blocks, units;
+    int64_t column, vectors;
+    T* data;
+  };
+
+  void cut_into_pieces(Scratch& scratch) {
+    const int64_t width = round_up(own_.size(), V::lanes);
+    // Panels run on from one block into the next where no gap lies between them.
+    const int runs = width == produced_.pitch ? 1 : produced_.blocks;
+    const int64_t run_width = width * (produced_.blocks / runs);
+    panels_ = runs * ceil_div(run_width, panel_width<T>);
+    pieces_ = scratch.take<Piece>(panels_ * summed_.blocks * ceil_div(summed_.size, max_depth));
+    const int64_t most_blocks = std::max<int64_t>(1, max_depth / summed_.size);
+    Range{0, summed_.blocks}.for_each_part(most_blocks, 1, [&](Range blocks) {
+      Range{0, summed_.size}.for_each_part(max_depth, V::lanes, [&](Range units) {
+        for (int run = 0; run < runs; ++run) {
+          const int64_t first = run * produced_.pitch + own_.begin;
+          Range{first, first + run_width}.for_each_part(panel_width<T>, V::lanes, [&](Range panel) {
+            pieces_[count_++] = {blocks, units, panel.begin, panel.size() / V::lanes, nullptr};
+          });
+        }
+      });
+    });
+  }
+
+  [[gnu::flatten]] void lay_out(const Piece& piece) const {
+    const int64_t width = piece.vectors * V::lanes, depth = piece.units.size();
+    int64_t produced[panel_vectors], valid[panel_vectors];
+    for (int64_t v = 0; v < piece.vectors; ++v) {
+      const int64_t column = piece.column + v * V::lanes;
+      produced[v] = produced_.index(column / produced_.pitch, column % produced_.pitch);
+      valid[v] = produced_.size - column % produced_.pitch;
+    }
+    T* to = piece.data;
+    for (int64_t block = piece.blocks.begin; block < piece.blocks.end; ++block) {
+      const int64_t summed = summed_.index(block, piece.units.begin);
+      if constexpr (forward) {
+        for (int64_t v = 0; v < piece.vectors; ++v) {
+          transpose_strip(matrix_.from(produced[v], summed), valid[v], depth,
+                          {to + v * V::lanes, width});
+        }
+      } else {
+        for (int64_t k = 0; k < depth; ++k) {
+          for (int64_t v = 0; v < piece.vectors; ++v) {
+            V::load(matrix_.row(summed + k) + produced[v], valid[v])
+                .store(to + k * width + v * V::lanes);
+          }
+        }
+      }
+      to += depth * width;
+    }
+  }
+
+  // Up to a vector's worth of rows become one vector per column.
+  static void transpose_strip(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to) {
+    const auto transpose_square = [&](int64_t k, int64_t valid_rows, int64_t valid_columns) {
+      V square[V::lanes];
+      unrolled<V::lanes>([&](auto r) {
+        square[r] = r < valid_rows ? V::load(from.row(r) + k, valid_columns) : V(0);
+      });
+      transpose(square);
+      unrolled<V::lanes>([&](auto c) {
+        if (c < valid_columns) square[c].store(to.row(k + c));
+      });
+    };
+    int64_t k = 0;
+    if (rows >= V::lanes) {
+      for (; k + V::lanes <= columns; k += V::lanes) transpose_square(k, V::lanes, V::lanes);
+    }
+    for (; k < columns; k += V::lanes) transpose_square(k, rows, columns - k);
+  }
+
+  void multiply_in_place(Strided<const T> left, int64_t rows, Strided<const T> addend,
+                         Strided<T> result) const {
+    constexpr int most_rows = vector_registers / 8;
+    for (int block = 0; block < produced_.blocks; ++block) {
+      for (int64_t unit = own_.begin; unit < own_.end; unit += V::lanes) {
+        const Strided<const T> weights = matrix_.from(produced_.index(block, unit), 0);
+        const int64_t column = block * produced_.pitch + unit;
+        int64_t row = 0;
+        const auto take_rows = [&]<int count>() {
+          for (; row + count <= rows; row += count) {
+            dot_rows<count>(left.from(row, 0), weights, own_.end - unit, addend.from(row, column),
+                            result.from(row, column));
+          }
+        };
+        take_rows.template operator()<most_rows>();
+        if constexpr (most_rows > 2) take_rows.template operator()<2>();
+        take_rows.template operator()<1>();
+      }
+    }
+  }
+
+  // One result vector for each of `rows` rows, from a vector's worth of weight rows.
+  template <int rows>
+  [[gnu::flatten, gnu::noinline]] void dot_rows(Strided<const T> left, Strided<const T> weights,
+                                                int64_t valid, Strided<const T> addend,
+                                                Strided<T> result) const {
+    constexpr int together = std::min(4, V::lanes);
+    V squares[rows][V::lanes];
+    for (int first = 0; first < V::lanes; first += together) {
+      V sums[rows][together] = {};
+      const T* weight_rows[together];
+      unrolled<together>(
+          [&](auto w) { weight_rows[w] = weights.row(std::min<int64_t>(first + w, valid - 1)); });
+      for (int block = 0; block < summed_.blocks; ++block) {
+        const Strided<const T> values = left.from(0, block * summed_.pitch);
+        const int64_t offset = summed_.index(block, 0), size = summed_.size;
+        const auto accumulate = [&](int64_t k, int64_t count) {
+          V x[rows];
+          unrolled<rows>([&](auto r) { x[r] = V::load(values.row(r) + k, count); });
+          unrolled<together>([&](auto w) {
+            const V weight = V::load(weight_rows[w] + offset + k, count);
+            unrolled<rows>([&](auto r) { sums[r][w] = multiply_add(x[r], weight, sums[r][w]); });
+          });
+        };
+        int64_t k = 0;
+        for (; k + V::lanes <= size; k += V::lanes) accumulate(k, V::lanes);
+        if (k < size) accumulate(k, size - k);
+      }
+      unrolled<rows>(
+          [&](auto r) { unrolled<together>([&](auto w) { squares[r][first + w] = sums[r][w]; }); });
+    }
+    for (int r = 0; r < rows; ++r) {
+      const V sum = sum_each(squares[r]);
+      (addend.data ? sum + V::load(addend.row(r)) : sum).store(result.row(r));
+    }
+  }
+
+  Strided<const T> matrix_;
+  Axis summed_, produced_;
+  Range own_;
+  Piece* pieces_ = nullptr;
+  int64_t count_ = 0, panels_ = 0;
+  bool in_place_ = false, transient_ = false, reversed_ = true;
+};
+
+}  // namespace pyrnn::cpu::PYRNN_ISA

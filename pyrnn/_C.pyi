@@ -1,0 +1,110 @@
+from collections.abc import Sequence
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+version: str
+openmp: bool
+
+def available_isas() -> list[str]: ...
+def isa() -> str: ...
+def set_isa(name: str, /) -> None: ...
+def usable_threads(requested: int, /) -> int: ...
+def fma_peak(threads: int) -> float: ...
+
+class Stack:
+    def __init__(
+        self,
+        kind: str,
+        options: object,
+        input_size: int,
+        hidden_size: int,
+        proj_size: int,
+        bias: bool,
+        layers: int,
+        directions: int,
+        recurrent_dropout: float,
+        weight_dropout: float,
+        zoneout: float,
+        training: bool,
+        /,
+    ) -> None: ...
+    def parameters(self, layer: int, /) -> list[tuple[str, tuple[int, ...]]]: ...
+    def state_sizes(self) -> list[int]: ...
+
+class Schedule:
+    @staticmethod
+    def dense(steps: int, batch: int, /) -> Schedule: ...
+    @staticmethod
+    def from_lengths(steps: int, lengths: NDArray[np.int64], /) -> Schedule: ...
+    @staticmethod
+    def from_mask(mask: NDArray[np.bool_], /) -> Schedule: ...
+    @staticmethod
+    def packed(
+        rows: int,
+        batch_sizes: NDArray[np.int64],
+        sorted_indices: NDArray[np.int64],
+        unsorted_indices: NDArray[np.int64],
+        /,
+    ) -> Schedule: ...
+    def set_resets(self, reset: NDArray[np.bool_], /) -> None: ...
+
+class Plan:
+    direction_teams: int
+    shares: int
+    team_size: int
+    group_rows: int
+    chunk_rows: int
+
+def choose_plan(
+    stack: Stack,
+    schedule: Schedule,
+    threads: int,
+    with_backward: bool = ...,
+    vector_bytes: int = ...,
+    cache_bytes: int = ...,
+) -> Plan: ...
+@overload
+def force_plan() -> None: ...
+@overload
+def force_plan(
+    direction_teams: int,
+    shares: int = ...,
+    team_size: int = ...,
+    group_rows: int = ...,
+    chunk_rows: int = ...,
+) -> None: ...
+
+# `schedule` is None for an input without padding, and `initial` is empty for zero states. Returns
+# the first `outputs` states at every step, the final states and, if it is kept, the tape.
+def forward(
+    stack: Stack,
+    layout: int,
+    schedule: Schedule | None,
+    input: Tensor,
+    initial: Sequence[Tensor],
+    parameters: Sequence[Tensor],
+    seed: int,
+    threads: int,
+    outputs: int,
+    keep_tape: bool,
+    /,
+) -> list[Tensor]: ...
+
+# `wanted` and the result cover the input, the parameters, then any initial states.
+def backward(
+    stack: Stack,
+    layout: int,
+    schedule: Schedule | None,
+    input: Tensor,
+    parameters: Sequence[Tensor],
+    seed: int,
+    threads: int,
+    tape: Tensor,
+    d_outputs: Sequence[Tensor | None],
+    d_final: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+    /,
+) -> list[Tensor | None]: ...

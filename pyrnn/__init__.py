@@ -1,0 +1,26 @@
+"""Fused LSTM, GRU and RNN layers that replace torch.nn's."""
+
+# The extension must find torch's OpenMP runtime already loaded, or it would start a second pool.
+import torch  # noqa: F401
+
+from pyrnn import _C
+from pyrnn.cells import GRUCell, LSTMCell, RNNCell
+from pyrnn.environment import Info, apply_isa_override, info
+from pyrnn.layers import GRU, LSTM, RNN
+from pyrnn.variants import GRUVariant, LSTMVariant
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "GRUCell",
+    "GRUVariant",
+    "Info",
+    "LSTMCell",
+    "LSTMVariant",
+    "RNNCell",
+    "info",
+]
+__version__: str = _C.version
+
+apply_isa_override()

@@ -1,0 +1,91 @@
+"""LSTMCell, GRUCell and RNNCell: one step a call. Pickled cells refer to this module by name."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from pyrnn import parameters, routing
+from pyrnn.call import Call
+from pyrnn.module import VariantModule, as_states
+from pyrnn.spec import Spec
+from pyrnn.steps import DENSE, Layout
+from pyrnn.variants import GRUVariant, LSTMVariant
+
+_WEIGHTS = ("weight_ih", "weight_hh")
+_WEIGHTS_AND_BIASES = (*_WEIGHTS, "bias_ih", "bias_hh")
+
+
+class _Cell(VariantModule, nn.RNNCellBase):
+    _kind: str
+    _variant_parameter_names: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        *args: Any,
+        variant: str | LSTMVariant | GRUVariant | None = None,
+        forget_bias: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._configure(variant, forget_bias)
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """Take one step from the state `hx`, zeros by default, and return the next state."""
+        rank = input.dim()
+        if rank not in (1, 2):
+            raise ValueError(
+                f"{self._kind}Cell: Expected input to be 1D or 2D, got {rank}D instead"
+            )
+        spec = self._spec()
+        names = self._variant_parameter_names or (_WEIGHTS_AND_BIASES if spec.bias else _WEIGHTS)
+        weights = parameters.fetch(self, names)
+        is_lstm = self._kind == "LSTM"
+        results = None
+        if spec.variant is not None or _is_ordinary(spec, weights):
+            steps = DENSE[Layout.STEP if rank == 2 else Layout.UNBATCHED_STEP]
+            results = routing.run(Call(spec, steps, input, weights, as_states(hx, is_lstm), 0), 0.0)
+        if results is None:
+            return super().forward(input, hx)
+        return tuple(results) if is_lstm else results[0]
+
+    def _mode(self) -> str:
+        return self._kind
+
+    def _spec(self) -> Spec:
+        return Spec(
+            self._mode(), self.variant, self.input_size, self.hidden_size, 0, bool(self.bias)
+        )
+
+    def _suffixes(self) -> list[str]:
+        return [""]
+
+    def _record_parameter_names(self, names: list[list[str]]) -> None:
+        self._variant_parameter_names = tuple(names[0])
+
+
+def _is_ordinary(spec: Spec, weights: list[Tensor]) -> bool:
+    """torch's cells, unlike its layers, also allow a size of zero and a bias set to None."""
+    has_biases = weights[-1] is not None and weights[-2] is not None
+    return has_biases and spec.input_size > 0 and spec.hidden_size > 0 and spec.mode != "RNN"
+
+
+class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
+    """`torch.nn.LSTMCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.LSTM`."""
+
+    _kind = "LSTM"
+
+
+class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
+    """`torch.nn.GRUCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.GRU`."""
+
+    _kind = "GRU"
+
+
+class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
+    """`torch.nn.RNNCell` on fused kernels."""
+
+    _kind = "RNN"
+
+    def _mode(self) -> str:
+        # An unknown nonlinearity is for torch's forward to refuse.
+        return {"tanh": "RNN_TANH", "relu": "RNN_RELU"}.get(self.nonlinearity, "RNN")

@@ -1,0 +1,168 @@
+"""Refuses a bad call with the exception and the words that torch.nn uses, where it has them."""
+
+import torch
+from torch import Tensor
+
+from pyrnn.call import Call
+from pyrnn.spec import parameter_shapes, stack_of
+from pyrnn.steps import Layout, steps_and_batch
+
+_STATE_NAMES = ("the hidden state", "the cell state", "the gates state")
+_SINGLE_STEPS = (Layout.STEP, Layout.UNBATCHED_STEP)
+
+
+def autocast_dtype(input: Tensor) -> torch.dtype | None:
+    """The type of the results, if autocast applies to this input."""
+    device = input.device.type
+    eligible = input.is_floating_point() and input.dtype != torch.float64
+    if eligible and torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return None
+
+
+def check_call(call: Call) -> None:
+    """Raise if anything about the call is inconsistent."""
+    _check_parameters(call)
+    check_types(call)
+    _check_input(call)
+    check_states(call)
+
+
+def check_types(call: Call) -> None:
+    """All tensors share a device and, except as autocast allows, a dtype."""
+    input, weight = call.input, call.parameters[0]
+    names = [name for shapes in parameter_shapes(call.spec) for name in shapes]
+    mixed = autocast_dtype(input) is not None
+    for name, tensor in zip((*names, *_STATE_NAMES), call.tensors[1:], strict=False):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a Tensor, got {type(tensor).__name__}")
+        if tensor.device != input.device:
+            role = "hidden" if name in _STATE_NAMES else "parameter"
+            raise RuntimeError(
+                f"Input and {role} tensors are not at the same device, found input tensor at "
+                f"{input.device} and {role} tensor at {tensor.device}"
+            )
+        if tensor.dtype == input.dtype or (mixed and autocast_dtype(tensor) is not None):
+            continue
+        if tensor is weight and call.steps.layout not in _SINGLE_STEPS:
+            raise ValueError(
+                f"RNN input dtype ({input.dtype}) does not match weight dtype ({weight.dtype}). "
+                f"Convert input: input.to({weight.dtype}), or convert model: model.to({input.dtype})"
+            )
+        raise RuntimeError(
+            f"the input and {name} must have the same dtype, but got {input.dtype} and {tensor.dtype}"
+        )
+
+
+def _check_parameters(call: Call) -> None:
+    expected = [item for shapes in parameter_shapes(call.spec) for item in shapes.items()]
+    if len(expected) != len(call.parameters):
+        raise RuntimeError(
+            f"this layer's options need {len(expected)} parameters, but it has {len(call.parameters)}: "
+            "options that decide the parameters cannot change after construction"
+        )
+    for (name, shape), tensor in zip(expected, call.parameters, strict=True):
+        if isinstance(tensor, Tensor) and tensor.shape != shape:
+            raise RuntimeError(f"{name} must have shape {list(shape)}, got {list(tensor.shape)}")
+
+
+def _check_input(call: Call) -> None:
+    steps, input = call.steps, call.input
+    expected, got = call.spec.input_size, input.size(-1)
+    if got != expected and steps.layout in _SINGLE_STEPS:
+        raise RuntimeError(f"input has inconsistent input_size: got {got} expected {expected}")
+    if got != expected:
+        raise RuntimeError(
+            f"input.size(-1) must be equal to input_size. Expected {expected}, got {got}"
+        )
+    if steps.layout < Layout.PACKED and steps_and_batch(steps.layout, input)[0] == 0:
+        raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
+    if steps.batch_sizes is not None or steps.lengths is not None:
+        _check_counts(call)
+
+
+def _check_counts(call: Call) -> None:
+    """Check the values of lengths or of a PackedSequence's indices, if they have values yet."""
+    counts = call.steps._replace(mask=None, reset=None)
+    tensors = [tensor for tensor in counts[1:] if tensor is not None]
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return
+    with torch._C._DisableFuncTorch():
+        while any(map(torch._C._functorch.is_gradtrackingtensor, tensors)):
+            counts = counts._make(_unwrapped(field) for field in counts)
+            tensors = [tensor for tensor in counts[1:] if tensor is not None]
+        if all(type(t) is Tensor and torch._C._has_storage(t) and not t.is_meta for t in tensors):
+            counts.schedule(call.input)
+
+
+def _unwrapped(field: object) -> object:
+    wrapped = isinstance(field, Tensor) and torch._C._functorch.is_gradtrackingtensor(field)
+    return torch._C._functorch.get_unwrapped(field) if wrapped else field
+
+
+def check_states(call: Call) -> None:
+    """The initial states, if given, have the number and shapes that the input implies."""
+    spec, states = call.spec, call.states
+    sizes = stack_of(spec).state_sizes()
+    if states and len(states) != len(sizes):
+        raise RuntimeError(
+            "lstm expects two hidden states"
+            if len(sizes) == 2
+            else f"with gate_recurrence, lstm expects three hidden states (h, c, gates), got {len(states)}"
+        )
+    if not states:
+        return
+    if call.steps.layout in _SINGLE_STEPS:
+        _check_cell_states(call, sizes)
+    else:
+        _check_layer_states(call, sizes)
+
+
+def _check_layer_states(call: Call, sizes: list[int]) -> None:
+    spec, steps, states = call.spec, call.steps, call.states
+    unbatched = steps.layout == Layout.UNBATCHED
+    if steps.batch_sizes is not None:
+        batch = int(steps.batch_sizes[0])
+    else:
+        batch = steps_and_batch(steps.layout, call.input)[1]
+        rank = 2 if unbatched else 3
+        if any(state.dim() != rank for state in states[:2]):
+            ranks = ", ".join(f"{state.dim()}-D" for state in states[:2])
+            names, got = (
+                ("hx and cx", f"({ranks}) tensors") if states[1:] else ("hx", f"{ranks} tensor")
+            )
+            raise RuntimeError(
+                f"For {'unbatched' if unbatched else 'batched'} {rank}-D input, "
+                f"{names} should also be {rank}-D but got {got}"
+            )
+    for index, (state, size) in enumerate(zip(states, sizes, strict=True)):
+        expected = (spec.layers * spec.directions, batch, size)
+        shape = [*state.shape[:1], 1, *state.shape[1:]] if unbatched else list(state.shape)
+        if tuple(shape) != expected:
+            name = f"hidden[{index}]" if states[1:] else "hidden"
+            raise RuntimeError(f"Expected {name} size {expected}, got {shape}")
+
+
+def _check_cell_states(call: Call, sizes: list[int]) -> None:
+    input, states = call.input, call.states
+    for index, state in enumerate(states):
+        if state.dim() not in (1, 2):
+            name = f"hx[{index}]" if states[1:] else "hidden"
+            raise ValueError(
+                f"{call.spec.mode.partition('_')[0]}Cell: "
+                f"Expected {name} to be 1D or 2D, got {state.dim()}D instead"
+            )
+    for index, (state, size) in enumerate(zip(states, sizes, strict=True)):
+        if input.dim() == 2 and state.size(0) != input.size(0):
+            raise RuntimeError(
+                f"Input batch size {input.size(0)} doesn't match hidden{index} batch size {state.size(0)}"
+            )
+        if state.dim() != input.dim():
+            raise RuntimeError(
+                f"For {input.dim()}-D input, hidden{index} should also be {input.dim()}-D "
+                f"but got {state.dim()}-D"
+            )
+        if state.size(-1) != size:
+            raise RuntimeError(
+                f"hidden{index} has inconsistent hidden_size: got {state.size(-1)}, expected {size}"
+            )

@@ -1,0 +1,157 @@
+"""LSTM, GRU and RNN over whole sequences. Pickled layers refer to this module by name."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from pyrnn import parameters, routing
+from pyrnn.call import Call
+from pyrnn.module import VariantModule, as_states
+from pyrnn.spec import Spec
+from pyrnn.steps import DENSE, Flags, Layout, Lengths, Steps, marked_steps, packed_steps
+from pyrnn.variants import GRUVariant, LSTMVariant, finite_number
+
+_REGULARISERS = ("recurrent_dropout", "weight_dropout", "zoneout")
+
+
+class _Layer(VariantModule, nn.RNNBase):
+    recurrent_dropout: float = 0.0
+    weight_dropout: float = 0.0
+    zoneout: float = 0.0
+    _options = (*VariantModule._options, *_REGULARISERS)
+
+    def __init__(
+        self,
+        *args: Any,
+        variant: str | LSTMVariant | GRUVariant | None = None,
+        forget_bias: float | None = None,
+        recurrent_dropout: float = 0.0,
+        weight_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        for name, p in zip(
+            _REGULARISERS, (recurrent_dropout, weight_dropout, zoneout), strict=True
+        ):
+            if not 0 <= finite_number(name, p) <= 1:
+                raise ValueError(f"{name} is a probability and must lie in [0, 1], got {p}")
+            setattr(self, name, float(p))
+        self._configure(variant, forget_bias)
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: Any = None,
+        *,
+        lengths: Lengths | None = None,
+        mask: Flags | None = None,
+        reset: Flags | None = None,
+        return_cells: bool = False,
+    ) -> Any:
+        """Run the sequences as torch.nn does, and return `(output, state)`.
+
+        Args:
+            input: A padded batch, a single sequence or a PackedSequence.
+            hx: The initial state; zeros by default.
+            lengths: The number of real steps in each sequence, in any order. Zero is allowed.
+            mask: Booleans shaped as the input without its features; True marks a real step.
+            reset: Booleans shaped likewise; True marks the first step of a new episode.
+            return_cells: For an LSTM, also return the last layer's `c` at every step.
+        """
+        is_lstm = self.mode == "LSTM"
+        if return_cells and not is_lstm:
+            raise ValueError("return_cells is for an LSTM: a GRU or an RNN has no cell state")
+        data = input.data if isinstance(input, PackedSequence) else input
+        steps = self._steps(input, lengths, mask, reset)
+        weights = parameters.fetch(self, self._flat_weights_names)
+        outputs = 2 if return_cells else 1
+        call = Call(self._spec(), steps, data, weights, as_states(hx, is_lstm), outputs)
+        results = routing.run(call, self.dropout if self.training else 0.0)
+        if results is None:
+            return super().forward(input, hx)
+        emitted: Any = results
+        if data is not input:
+            emitted = [PackedSequence(tensor, *input[1:]) for tensor in results[:outputs]]
+        state = tuple(results[outputs:]) if is_lstm else results[1]
+        return (emitted[0], state, emitted[1]) if return_cells else (emitted[0], state)
+
+    def flatten_parameters(self) -> None:
+        """As torch's, except that cuDNN has no layout for a variant's weights."""
+        if self.variant is None or self._spec().has_stock_cell:
+            super().flatten_parameters()
+
+    def _steps(
+        self,
+        input: Tensor | PackedSequence,
+        lengths: Lengths | None,
+        mask: Flags | None,
+        reset: Flags | None,
+    ) -> Steps:
+        marked = lengths is not None or mask is not None or reset is not None
+        if isinstance(input, PackedSequence):
+            if marked:
+                raise ValueError(
+                    "lengths, mask and reset describe a padded batch and cannot go with a "
+                    "PackedSequence: pass the padded tensor instead"
+                )
+            return packed_steps(input)
+        rank = input.dim()
+        if rank == 3:
+            layout = Layout.BATCH_MAJOR if self.batch_first else Layout.TIME_MAJOR
+        elif rank == 2:
+            layout = Layout.UNBATCHED
+        else:
+            name, noun = (self.mode, "") if self.mode in ("LSTM", "GRU") else ("RNN", " tensor")
+            raise ValueError(f"{name}: Expected input to be 2D or 3D, got {rank}D{noun} instead")
+        return marked_steps(layout, input, lengths, mask, reset) if marked else DENSE[layout]
+
+    def _spec(self) -> Spec:
+        training = self.training
+        return Spec(
+            self.mode,
+            self.variant,
+            self.input_size,
+            self.hidden_size,
+            self.proj_size,
+            self.bias,
+            self.num_layers,
+            2 if self.bidirectional else 1,
+            self.recurrent_dropout if training else 0.0,
+            self.weight_dropout if training else 0.0,
+            self.zoneout,
+            training,
+        )
+
+    def _suffixes(self) -> list[str]:
+        directions = ("", "_reverse") if self.bidirectional else ("",)
+        return [f"_l{layer}{suffix}" for layer in range(self.num_layers) for suffix in directions]
+
+    def _record_parameter_names(self, names: list[list[str]]) -> None:
+        self._all_weights = names
+        self._flat_weights_names = [name for stream in names for name in stream]
+        self._init_flat_weights()
+
+
+class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+    """`torch.nn.LSTM` on fused kernels. It takes torch's arguments and these keywords.
+
+    Args:
+        variant: A preset's name or an `LSTMVariant`.
+        forget_bias: The initial value of `b_ih + b_hh` for the forget gate.
+        recurrent_dropout: Drops units of `h` where they enter `weight_hh`, one mask a sequence.
+        weight_dropout: Drops entries of `weight_hh`, one mask a call.
+        zoneout: The probability that a unit of `h` or `c` keeps its value for a step.
+    """
+
+
+class GRU(_Layer, nn.GRU):  # type: ignore[misc]
+    """`torch.nn.GRU` on fused kernels, with the keywords of `pyrnn.LSTM`.
+
+    `variant` is "cho" or a `GRUVariant`, and `forget_bias` applies to the update gate.
+    """
+
+
+class RNN(_Layer, nn.RNN):  # type: ignore[misc]
+    """`torch.nn.RNN` on fused kernels, with the three regularisers of `pyrnn.LSTM`."""

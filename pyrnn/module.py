@@ -1,0 +1,62 @@
+"""What layers and cells add to torch's classes in the same way."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from pyrnn import parameters
+from pyrnn.spec import Spec
+from pyrnn.variants import GRUVariant, LSTMVariant, finite_number, resolve_variant
+
+
+class VariantModule(nn.Module):
+    """Comes before one of torch's recurrent modules among a class's bases."""
+
+    # An instance stores only the options that it was given, so what it lacks reads as the default.
+    variant: LSTMVariant | GRUVariant | None = None
+    forget_bias: float | None = None
+    _options: tuple[str, ...] = ("variant", "forget_bias")
+
+    @abstractmethod
+    def _spec(self) -> Spec: ...
+
+    @abstractmethod
+    def _suffixes(self) -> list[str]:
+        """Of the parameters' names, for each layer and direction."""
+
+    @abstractmethod
+    def _record_parameter_names(self, names: list[list[str]]) -> None: ...
+
+    def _configure(self, variant: object, forget_bias: float | None) -> None:
+        if variant is None and forget_bias is None:
+            return
+        self.variant = resolve_variant(self._spec().mode, variant)
+        if forget_bias is not None:
+            self.forget_bias = finite_number("forget_bias", forget_bias)
+        if names := parameters.register_variant(self, self._spec(), self._suffixes()):
+            self._record_parameter_names(names)
+            self.reset_parameters()
+        else:
+            parameters.set_constants(self, self._spec(), self._suffixes(), self.forget_bias)
+
+    def reset_parameters(self) -> None:
+        """Draw the weights as torch does, then restore gains, shifts and `forget_bias`."""
+        super().reset_parameters()  # type: ignore[misc]
+        parameters.set_constants(self, self._spec(), self._suffixes(), self.forget_bias)
+
+    def extra_repr(self) -> str:
+        given = (name for name in self._options if getattr(self, name) != getattr(type(self), name))
+        return ", ".join([super().extra_repr(), *(f"{n}={getattr(self, n)!r}" for n in given)])
+
+
+def as_states(hx: Any, several: bool) -> Sequence[Tensor]:
+    """The `hx` argument as a sequence, empty for zeros."""
+    if hx is None:
+        return ()
+    if not several:
+        return (hx,)
+    if isinstance(hx, Tensor) or len(hx) == 0:
+        raise RuntimeError("lstm expects two hidden states: pass hx as a tuple (h, c)")
+    return tuple(hx)
