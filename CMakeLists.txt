@@ -45,6 +45,7 @@ endif()
 pybind11_add_module(_C
   csrc/bindings/calls.cpp
   csrc/bindings/module.cpp
+  csrc/bindings/stream.cpp
   csrc/bindings/tensors.cpp
   csrc/cells/program.cpp
   csrc/cpu/dispatch.cpp

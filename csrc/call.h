@@ -6,6 +6,7 @@
 #include <span>
 
 #include "cells/cell.h"
+#include "checked.h"
 #include "schedule.h"
 
 namespace pyrnn {
@@ -20,7 +21,9 @@ struct Stack {
   double recurrent_dropout;
   double weight_dropout;
   double zoneout;
-  bool training;  // without it, zoneout takes its expectation
+  bool training;   // without it, zoneout takes its expectation
+  bool recompute;  // the tape holds checkpoints of the state, from which backward recomputes the
+                   // rest
 
   int64_t output_size() const { return directions * program.sizes.output; }
   int64_t layer_input_size(int layer) const { return layer == 0 ? input_size : output_size(); }
@@ -64,6 +67,16 @@ using States = std::array<T*, max_states>;
 template <class T>
 using Outputs = std::array<Rows<T>, 2>;
 
+// A tape's size is linear in the call's, so that a compiler can reason about it.
+struct TapeRates {
+  int64_t fixed, per_row, per_sequence;
+
+  int64_t elements(const Schedule& schedule) const {
+    return fixed + checked_size({schedule.rows(), per_row}) +
+           checked_size({schedule.batch(), per_sequence});
+  }
+};
+
 // Buffers that are read may alias each other; those that are written alias nothing.
 template <class T>
 struct Call {
@@ -81,7 +94,7 @@ struct ForwardCall : Call<T> {
   States<const T> initial = {};  // null for zeros
   Outputs<T> outputs = {};       // written whole, padding as zeros; null where not wanted
   States<T> final = {};
-  T* tape = nullptr;  // of the back end's tape_size; null when no backward will follow
+  T* tape = nullptr;  // sized by the back end's rates; null when no backward will follow
 };
 
 // Null gradients are zero where they are read and not wanted where they are written.

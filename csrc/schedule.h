@@ -25,6 +25,8 @@ class Schedule {
   void set_resets(std::span<const bool> reset);
 
   bool is_packed() const { return packed_; }
+  // Without it, every sequence has every step and slots are in the order of the batch.
+  bool ragged() const { return !slot_rows_.empty(); }
   int64_t steps() const { return steps_; }
   int64_t batch() const { return batch_; }
   int64_t rows() const { return rows_before(batch_); }
@@ -69,7 +71,7 @@ class Schedule {
 
  private:
   Schedule(int64_t steps, int64_t batch) : steps_(steps), batch_(batch) {}
-  bool ragged() const { return !slot_rows_.empty(); }
+
   void count_rows(std::span<const int64_t> descending_lengths);
 
   int64_t steps_, batch_;

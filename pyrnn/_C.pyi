@@ -1,9 +1,11 @@
 from collections.abc import Sequence
-from typing import overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+
+_Frames = TypeVar("_Frames", Tensor, NDArray[Any])
 
 version: str
 openmp: bool
@@ -29,10 +31,13 @@ class Stack:
         weight_dropout: float,
         zoneout: float,
         training: bool,
+        recompute: bool,
         /,
     ) -> None: ...
     def parameters(self, layer: int, /) -> list[tuple[str, tuple[int, ...]]]: ...
     def state_sizes(self) -> list[int]: ...
+    # A tape has a fixed number of elements, plus so many per real step, plus so many per sequence.
+    def tape_rates(self, is_double: bool, /) -> tuple[int, int, int]: ...
 
 class Schedule:
     @staticmethod
@@ -50,6 +55,19 @@ class Schedule:
         /,
     ) -> Schedule: ...
     def set_resets(self, reset: NDArray[np.bool_], /) -> None: ...
+
+# Keeps the tensors, and advances `states` in place.
+class Stream:
+    def __init__(
+        self,
+        stack: Stack,
+        parameters: Sequence[Tensor],
+        states: Sequence[Tensor],
+        batch: int,
+        batch_first: bool,
+        /,
+    ) -> None: ...
+    def advance(self, input: _Frames, threads: int, /) -> _Frames: ...
 
 class Plan:
     direction_teams: int

@@ -7,6 +7,7 @@ from pyrnn import _C
 from pyrnn.cells import GRUCell, LSTMCell, RNNCell
 from pyrnn.environment import Info, apply_isa_override, info
 from pyrnn.layers import GRU, LSTM, RNN
+from pyrnn.stream import Stream
 from pyrnn.variants import GRUVariant, LSTMVariant
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "LSTMCell",
     "LSTMVariant",
     "RNNCell",
+    "Stream",
     "info",
 ]
 __version__: str = _C.version

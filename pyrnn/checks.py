@@ -44,7 +44,12 @@ def check_types(call: Call) -> None:
             )
         if tensor.dtype == input.dtype or (mixed and autocast_dtype(tensor) is not None):
             continue
-        if tensor is weight and call.steps.layout not in _SINGLE_STEPS:
+        if tensor is weight and call.steps.layout in _SINGLE_STEPS:
+            # torch's cells leave it to this product to complain.
+            torch.nn.functional.linear(
+                input, weight, call.parameters[2] if call.spec.bias else None
+            )
+        elif tensor is weight:
             raise ValueError(
                 f"RNN input dtype ({input.dtype}) does not match weight dtype ({weight.dtype}). "
                 f"Convert input: input.to({weight.dtype}), or convert model: model.to({input.dtype})"
@@ -68,6 +73,8 @@ def _check_parameters(call: Call) -> None:
 
 def _check_input(call: Call) -> None:
     steps, input = call.steps, call.input
+    if input.layout != torch.strided or input.is_nested:
+        raise RuntimeError("the input must be a dense tensor, not a sparse or nested one")
     expected, got = call.spec.input_size, input.size(-1)
     if got != expected and steps.layout in _SINGLE_STEPS:
         raise RuntimeError(f"input has inconsistent input_size: got {got} expected {expected}")

@@ -40,6 +40,7 @@ class _Padded:
             times = torch.arange(self.input.size(0), device=device).unsqueeze(1)
             self.real = (times < steps.lengths.to(device)).unsqueeze(2)
         if self.real is not None:
+            self.real = self.real.contiguous()  # the outputs take their strides from it
             self.input = torch.where(self.real, self.input, 0)
 
     def output(self, padded: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ class _Layer(VariantModule, nn.RNNBase):
     recurrent_dropout: float = 0.0
     weight_dropout: float = 0.0
     zoneout: float = 0.0
-    _options = (*VariantModule._options, *_REGULARISERS)
+    recompute: bool = False
+    _options = (*VariantModule._options, *_REGULARISERS, "recompute")
 
     def __init__(
         self,
@@ -29,6 +30,7 @@ class _Layer(VariantModule, nn.RNNBase):
         recurrent_dropout: float = 0.0,
         weight_dropout: float = 0.0,
         zoneout: float = 0.0,
+        recompute: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -38,6 +40,9 @@ class _Layer(VariantModule, nn.RNNBase):
             if not 0 <= finite_number(name, p) <= 1:
                 raise ValueError(f"{name} is a probability and must lie in [0, 1], got {p}")
             setattr(self, name, float(p))
+        if not isinstance(recompute, bool):
+            raise TypeError(f"recompute must be True or False, got {recompute!r}")
+        self.recompute = recompute
         self._configure(variant, forget_bias)
 
     def forward(
@@ -122,6 +127,7 @@ class _Layer(VariantModule, nn.RNNBase):
             self.weight_dropout if training else 0.0,
             self.zoneout,
             training,
+            self.recompute,
         )
 
     def _suffixes(self) -> list[str]:
@@ -143,6 +149,7 @@ class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
         recurrent_dropout: Drops units of `h` where they enter `weight_hh`, one mask a sequence.
         weight_dropout: Drops entries of `weight_hh`, one mask a call.
         zoneout: The probability that a unit of `h` or `c` keeps its value for a step.
+        recompute: Keeps only checkpoints of the state for backward, which recomputes the rest.
     """
 
 
@@ -154,4 +161,4 @@ class GRU(_Layer, nn.GRU):  # type: ignore[misc]
 
 
 class RNN(_Layer, nn.RNN):  # type: ignore[misc]
-    """`torch.nn.RNN` on fused kernels, with the three regularisers of `pyrnn.LSTM`."""
+    """`torch.nn.RNN` on fused kernels, with the regularisers and `recompute` of `pyrnn.LSTM`."""

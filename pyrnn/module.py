@@ -44,7 +44,8 @@ class VariantModule(nn.Module):
     def reset_parameters(self) -> None:
         """Draw the weights as torch does, then restore gains, shifts and `forget_bias`."""
         super().reset_parameters()  # type: ignore[misc]
-        parameters.set_constants(self, self._spec(), self._suffixes(), self.forget_bias)
+        if self.variant is not None or self.forget_bias is not None:
+            parameters.set_constants(self, self._spec(), self._suffixes(), self.forget_bias)
 
     def extra_repr(self) -> str:
         given = (name for name in self._options if getattr(self, name) != getattr(type(self), name))

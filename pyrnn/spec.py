@@ -22,6 +22,7 @@ class Spec(NamedTuple):
     weight_dropout: float = 0.0
     zoneout: float = 0.0
     training: bool = False
+    recompute: bool = False
 
     @property
     def equations(self) -> Variant:

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "bindings/calls.h"
+#include "bindings/stream.h"
 #include "checked.h"
 #include "cpu/kernels.h"
 #include "cpu/plan.h"
@@ -60,7 +61,8 @@ Cell make_cell(const std::string& kind, py::handle options, bool projects, bool 
 
 Stack make_stack(const std::string& kind, py::handle options, int64_t input_size, int64_t hidden,
                  int64_t projection, bool bias, int layers, int directions,
-                 double recurrent_dropout, double weight_dropout, double zoneout, bool training) {
+                 double recurrent_dropout, double weight_dropout, double zoneout, bool training,
+                 bool recompute) {
   require<std::invalid_argument>(input_size > 0 && hidden > 0 && layers > 0 && projection >= 0 &&
                                      projection < hidden && (directions == 1 || directions == 2),
                                  "the layer's sizes are not valid");
@@ -74,7 +76,7 @@ Stack make_stack(const std::string& kind, py::handle options, int64_t input_size
   Program program = std::visit([&](const auto& kind) { return kind.program(sizes); }, cell);
   return {cell,       std::move(program), input_size,     layers,
           directions, recurrent_dropout,  weight_dropout, zoneout,
-          training};
+          training,   recompute};
 }
 
 // Names and shapes in one layer and direction.
@@ -94,6 +96,13 @@ void bind_stack(py::module_& module) {
   py::class_<Stack>(module, "Stack")
       .def(py::init(&make_stack))
       .def("parameters", &describe_parameters)
+      .def("tape_rates",
+           [](const Stack& stack, bool is_double) {
+             const cpu::Kernels& kernels = cpu::kernels();
+             const TapeRates rates =
+                 is_double ? kernels.float64.tape_rates(stack) : kernels.float32.tape_rates(stack);
+             return py::make_tuple(rates.fixed, rates.per_row, rates.per_sequence);
+           })
       .def("state_sizes", [](const Stack& stack) {
         std::vector<int64_t> sizes;
         for (const Fields& state : stack.program.states) sizes.push_back(state.units());
@@ -143,7 +152,8 @@ void bind_planner(py::module_& module) {
          int vector_bytes, int64_t cache_bytes) {
         require<std::invalid_argument>(threads > 0 && vector_bytes > 0, "the machine is not valid");
         return cpu::choose_plan(stack, schedule,
-                                {threads, vector_bytes, sizeof(float), cache_bytes}, with_backward);
+                                {threads, vector_bytes, sizeof(float), cache_bytes},
+                                with_backward ? cpu::Purpose::training : cpu::Purpose::inference);
       },
       "stack"_a, "schedule"_a, "threads"_a, "with_backward"_a = true, "vector_bytes"_a = 64,
       "cache_bytes"_a = 1 << 20);
@@ -174,6 +184,9 @@ PYBIND11_MODULE(_C, module) {
   bind_stack(module);
   bind_schedule(module);
   bind_planner(module);
+  py::class_<Stream>(module, "Stream")
+      .def(py::init<const Stack&, const py::sequence&, const py::sequence&, int64_t, bool>())
+      .def("advance", &Stream::advance);
   module.def("forward", &forward);
   module.def("backward", &backward);
 }

@@ -67,7 +67,7 @@ int64_t elements(const Shape& shape) {
 std::string text(py::handle object) { return py::str(object); }
 
 void require_tensor(py::handle object, const char* name) {
-  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()))) {
+  if (!is_tensor(object)) {
     fail<py::type_error>(name, " must be a Tensor, got ", Py_TYPE(object.ptr())->tp_name);
   }
 }
@@ -90,18 +90,23 @@ constexpr int batch_axis(Layout layout) {
 
 }  // namespace
 
+bool is_tensor(py::handle object) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()));
+}
+
+Shape shape_of(py::handle tensor) { return to_shape(tensor.attr(torch().shape)); }
+
 Geometry::Geometry(Layout layout, const Schedule& schedule)
     : schedule_(schedule), time_axis_(time_axis(layout)), batch_axis_(batch_axis(layout)) {
   require(schedule.is_packed() == (layout == Layout::packed) &&
               (has_steps() || schedule.steps() == 1) &&
               (batch_axis_ != absent || schedule.is_packed() || schedule.batch() == 1),
           "the schedule does not fit the input's layout");
-  require(schedule.steps() > 0, "Expected sequence length to be larger than 0 in RNN");
 }
 
 Schedule Geometry::dense_schedule(Layout layout, py::handle input) {
   require_tensor(input, "input");
-  const Shape shape = to_shape(input.attr(torch().shape));
+  const Shape shape = shape_of(input);
   const auto size = [&](int axis) { return axis == absent ? 1 : shape[axis]; };
   return Schedule::dense(size(time_axis(layout)), size(batch_axis(layout)));
 }
@@ -152,7 +157,8 @@ py::handle Tensors::checked(py::handle tensor, const Shape& shape, const char* n
     fail(name, " is on device ", text(tensor.attr("device")), ", but the call runs on the cpu");
   }
   if (!dtype_.is(tensor.attr(names.dtype))) {
-    fail(name, " has dtype ", text(tensor.attr(names.dtype)), ", but the input has ", text(dtype_));
+    fail(name, " has dtype ", text(tensor.attr(names.dtype)), ", but the call runs in ",
+         text(dtype_));
   }
   const py::object actual = tensor.attr(names.shape);
   if (to_shape(actual) != shape) {

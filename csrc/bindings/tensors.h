@@ -27,6 +27,10 @@ struct Shape {
   int rank = 0;
 };
 
+bool is_tensor(py::handle object);
+// Of a tensor. Its rank is `absent` if it has more than three axes.
+Shape shape_of(py::handle tensor);
+
 // Which axes come before the features. The single steps are those of torch's *Cell classes.
 enum class Layout { time_major, batch_major, unbatched, packed, step, unbatched_step };
 
@@ -61,6 +65,7 @@ class Tensors {
  public:
   explicit Tensors(py::handle like);
   bool is_double() const { return is_double_; }
+  bool made_copies() const { return !copies_.empty(); }
 
   // Each of these gives null for None.
   void* contiguous(py::handle tensor, const Shape& shape, const char* name);

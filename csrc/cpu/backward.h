@@ -1,6 +1,9 @@
 // The backward time loop.
 #pragma once
 
+#include <optional>
+
+#include "cpu/forward.h"
 #include "cpu/normalise.h"
 #include "cpu/pointwise.h"
 #include "cpu/sweep.h"
@@ -21,7 +24,7 @@ struct BackwardBuffers {
 template <class T>
 class BackwardSweep : Sweep<T> {
   using Base = Sweep<T>;
-  using Base::axis, Base::own, Base::parameter;
+  using Base::axis, Base::own, Base::parameter, Base::take_rows;
   using Base::chunk_rows, Base::direction, Base::group_rows, Base::input_size, Base::layout;
   using Base::pitch, Base::program, Base::schedule, Base::team;
   using V = Vec<T>;
@@ -36,7 +39,7 @@ class BackwardSweep : Sweep<T> {
         grads_(take_rows(group_rows, layout.grad_stride)),
         kept_grads_(take_rows(call.stack.zoneout > 0 ? group_rows : 0, layout.grad_stride)),
         input_grads_(take_rows(own_inputs_.size() ? chunk_rows : 0, layout.spread(input_size))),
-        sum_grads_{team.take_shared<T>(chunk_rows * layout.sums_stride), layout.sums_stride},
+        sum_grads_(this->take_shared_rows(chunk_rows, layout.sums_stride)),
         chunk_(team.scratch.take<ChunkRow>(chunk_rows)),
         panel_(team.scratch.take<T>(chunk_rows * panel_width<T>)),
         chunk_totals_(this->take_zeros(this->coefficients_size())),
@@ -48,6 +51,11 @@ class BackwardSweep : Sweep<T> {
       step_weights_.emplace_back(parameter(operation.parameter), operation.operand.units(),
                                  axis(operation.result), axis(operation.operand),
                                  own(operation.operand), this->usage_by_steps(), team.scratch);
+    }
+    if (call.stack.recompute) {
+      const int64_t levels = std::min(this->checkpoint_interval, schedule.steps()) + 1;
+      replayed_ = this->take_shared_rows(levels * group_rows, layout.tape_stride);
+      replay_.emplace(call, plan, assignment, team, buffers.input, replay_weights_);
     }
   }
 
@@ -72,44 +80,51 @@ class BackwardSweep : Sweep<T> {
     T* d_input;
   };
 
-  Strided<T> take_rows(int64_t rows, int64_t stride) {
-    return {team.scratch.template take<T>(rows * stride), stride};
+  void run_group(const Group& group) {
+    const Range all{0, group.slots.size()};
+    clear(grads_.data, all.size() * grads_.stride);
+    this->for_each_state_part(
+        group, all, [&](int64_t row, size_t state, int64_t offset, int64_t from, int64_t count) {
+          load_padded(call_.d_final[state], from, grads_.row(row) + offset, count);
+        });
+    if (replay_) {
+      const int64_t interval = this->checkpoint_interval;
+      for (int64_t begin = round_up(group.steps(), interval) - interval; begin >= 0;
+           begin -= interval) {
+        const Range steps{begin, std::min(begin + interval, group.steps())};
+        retreat(group, steps, replay_->replay(group, steps, buffers_.tape, replayed_));
+      }
+    } else {
+      const int64_t last_level = group.tape_rows().end - group.level_rows(group.steps());
+      retreat(group, {0, group.steps()},
+              {buffers_.tape + last_level * layout.tape_stride, layout.tape_stride});
+    }
+    this->for_each_state_part(
+        group, all, [&](int64_t row, size_t state, int64_t offset, int64_t to, int64_t count) {
+          if (call_.d_initial[state])
+            copy(grads_.row(row) + offset, call_.d_initial[state] + to, count);
+        });
   }
 
-  void run_group(const Group& group) {
-    clear(grads_.data, group.slots.size() * grads_.stride);
-    for_each_state_grad(group, [&](size_t state, T* grad, int64_t from, int64_t count) {
-      load_padded(call_.d_final[state], from, grad, count);
-    });
-    int64_t level = group.tape_rows().end - group.level_rows(group.steps());
-    for (int64_t step = group.steps() - 1; step >= 0;) {
+  // Goes back through some steps from the level that follows the last of them.
+  void retreat(const Group& group, Range steps, Strided<const T> level) {
+    for (int64_t step = steps.end - 1; step >= steps.begin;) {
       int64_t rows = 0;
-      for (; step >= 0 && rows + group.active(step) <= chunk_rows; --step) {
-        level -= group.level_rows(step);
-        const Strided<const T> tape{buffers_.tape + level * layout.tape_stride, layout.tape_stride};
-        run_step(group, step, {tape, grads_, sum_grads_.from(rows, 0), this->multipliers(), pitch});
-        for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-          const int64_t slot = group.slots.begin + row;
-          const int64_t index = schedule.index(slot, step, direction);
-          chunk_[rows++] = {
-              tape.row(row), buffers_.input.row(schedule, slot, index),
-              own_inputs_.size() ? buffers_.d_input.row(schedule, slot, index) : nullptr};
+      for (; step >= steps.begin && rows + group.active(step) <= chunk_rows; --step) {
+        level = level.from(-group.level_rows(step), 0);
+        run_step(group, step,
+                 {level, grads_, sum_grads_.from(rows, 0), this->multipliers(), pitch});
+        ChunkRow* const added = chunk_ + rows;
+        this->for_each_row(buffers_.input, group, step, [&](int64_t row, const T* input) {
+          added[row] = {level.row(row), input, nullptr};
+        });
+        if (own_inputs_.size() > 0) {
+          this->for_each_row(buffers_.d_input, group, step,
+                             [&](int64_t row, T* d_input) { added[row].d_input = d_input; });
         }
+        rows += group.active(step);
       }
       finish_chunk(rows);
-    }
-    for_each_state_grad(group, [&](size_t state, T* grad, int64_t to, int64_t count) {
-      if (call_.d_initial[state]) copy(grad, call_.d_initial[state] + to, count);
-    });
-  }
-
-  template <class Visit>
-  void for_each_state_grad(const Group& group, Visit visit) {
-    for (int64_t row = 0; row < group.slots.size(); ++row) {
-      this->for_each_state_part(group.slots.begin + row,
-                                [&](size_t state, int64_t offset, int64_t outside, int64_t count) {
-                                  visit(state, grads_.row(row) + offset, outside, count);
-                                });
     }
   }
 
@@ -155,17 +170,15 @@ class BackwardSweep : Sweep<T> {
       if (!output.data) continue;
       const Fields& fields = program.states[state];
       const Range units = own(fields);
-      for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-        const int64_t slot = group.slots.begin + row;
-        const T* from = output.row(schedule, slot, schedule.index(slot, step, direction));
-        T* grad = grads_.row(row) + fields.first * pitch;
+      const Strided<T> grads = grads_.from(0, fields.first * pitch);
+      const int64_t offset = direction * fields.size;
+      this->for_each_row(output, group, step, [&, units](int64_t row, const T* from) {
         for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
-          const V value = output.broadcast
-                              ? V(*from)
-                              : V::load(from + direction * fields.size + unit, units.end - unit);
-          (V::load(grad + unit) + value).store(grad + unit);
+          const V value =
+              output.broadcast ? V(*from) : V::load(from + offset + unit, units.end - unit);
+          (V::load(grads.row(row) + unit) + value).store(grads.row(row) + unit);
         }
-      }
+      });
     }
   }
 
@@ -269,6 +282,10 @@ class BackwardSweep : Sweep<T> {
   Weights<T, false> input_weights_;
   std::vector<Weights<T, false>> step_weights_;
   bool first_chunk_ = true;
+  // With `recompute`: the forward loop, and the levels that it fills between two checkpoints.
+  ForwardWeights<T> replay_weights_;
+  std::optional<ForwardSweep<T>> replay_;
+  Strided<T> replayed_;
 };
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

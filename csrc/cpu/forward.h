@@ -7,6 +7,15 @@
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
+// One thread's weights for one layer and direction: W_ih, then those of the program's products.
+template <class T>
+struct ForwardWeights {
+  std::vector<Weights<T, true>> matrices;
+  // Where they lie if they outlive the call, and the size of the team that they were cut for.
+  Scratch* lasting_memory = nullptr;
+  int team_size = 0;
+};
+
 template <class T>
 class ForwardSweep : Sweep<T> {
   using Base = Sweep<T>;
@@ -16,67 +25,102 @@ class ForwardSweep : Sweep<T> {
   using V = Vec<T>;
 
  public:
-  // `tape` is this layer and direction's part, or null.
-  ForwardSweep(const ForwardCall<T>& call, const Plan& plan, const Assignment& assignment,
-               Team& team, Rows<const T> input, Outputs<T> outputs, T* tape)
+  // Lays the weights out unless `weights` holds them already.
+  ForwardSweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team,
+               Rows<const T> input, ForwardWeights<T>& weights)
       : Base(call, plan, assignment, team),
-        call_(call),
         input_(input),
-        outputs_(outputs),
-        keeps_tape_(tape != nullptr),
-        // Without a tape, two levels take turns.
-        levels_{tape ? tape : team.take_shared<T>(2 * group_rows * layout.tape_stride),
-                layout.tape_stride},
-        inputs_{nullptr, layout.spread(input_size)},
-        sums_{nullptr, layout.sums_stride},
-        input_weights_(parameter(Program::weight_ih), input_size, this->input_axis(),
-                       axis(program.input_result), own(program.input_result),
-                       this->usage_by_chunks(), team.scratch) {
-    inputs_.data = team.scratch.take<T>(chunk_rows * inputs_.stride);
-    // Only a normalisation reads another thread's sums.
-    sums_.data = program.normalisations ? team.take_shared<T>(chunk_rows * sums_.stride)
-                                        : team.scratch.take<T>(chunk_rows * sums_.stride);
-    for (const Operation& operation : program.operations) {
-      if (operation.kind != Operation::product) continue;
-      step_weights_.emplace_back(parameter(operation.parameter), operation.operand.units(),
-                                 axis(operation.operand), axis(operation.result),
-                                 own(operation.result), this->usage_by_steps(), team.scratch);
-    }
+        inputs_(this->take_rows(chunk_rows, layout.spread(input_size))),
+        // Only a normalisation reads another thread's sums.
+        sums_(program.normalisations ? this->take_shared_rows(chunk_rows, layout.sums_stride)
+                                     : this->take_rows(chunk_rows, layout.sums_stride)),
+        weights_(weights.matrices) {
+    if (weights.team_size != team.size) lay_out(weights);
   }
 
-  void run() {
-    this->for_each_group([this](const Group& group) { run_group(group); });
+  // `tape` is this layer and direction's part, or null.
+  void run(const ForwardCall<T>& call, const Outputs<T>& outputs, T* tape) {
+    T* const checkpoints = this->stack.recompute ? tape : nullptr;
+    const bool keeps_levels = tape && !checkpoints;
+    const Strided<T> levels = keeps_levels
+                                  ? Strided<T>{tape, layout.tape_stride}
+                                  : this->take_shared_rows(2 * group_rows, layout.tape_stride);
+    this->for_each_group([&](const Group& group) {
+      if (group.slots.begin != this->slots.begin) team.sync();  // the levels may be reused
+      const auto visit_level = [&](int64_t steps, Strided<T> level) {
+        if (steps > 0) emit_outputs(group, steps - 1, level, outputs);
+        store_final_states(group, steps, level, call.final);
+        if (checkpoints && steps % this->checkpoint_interval == 0) {
+          for_each_checkpoint_part(group, steps,
+                                   [&](int64_t row, int64_t offset, int64_t to, int64_t count) {
+                                     copy(level.row(row) + offset, checkpoints + to, count);
+                                   });
+        }
+      };
+      const Strided<T> first = levels.from(keeps_levels ? group.tape_rows().begin : 0, 0);
+      load_initial_states(group, call.initial, first);
+      visit_level(0, first);
+      advance(group, {0, group.steps()}, first, keeps_levels, visit_level);
+    });
+  }
+
+  // Fills `levels` as the tape would have been for these steps, which start at a checkpoint, and
+  // returns the last level.
+  Strided<T> replay(const Group& group, Range steps, const T* checkpoints, Strided<T> levels) {
+    for_each_checkpoint_part(group, steps.begin,
+                             [&](int64_t row, int64_t offset, int64_t from, int64_t count) {
+                               load_padded(checkpoints, from, levels.row(row) + offset, count);
+                             });
+    return advance(group, steps, levels, true, [](int64_t, Strided<T>) {});
   }
 
  private:
-  void run_group(const Group& group) {
-    if (group.slots.begin != this->slots.begin) team.sync();  // the levels are about to be reused
-    Strided<T> level = levels_.from(keeps_tape_ ? group.tape_rows().begin : 0, 0);
-    load_initial_states(group, level);
-    store_final_states(group, 0, level);
-    for (int64_t step = 0; step < group.steps();) {
-      const int64_t chunk_end = start_sums(group, step);
+  void lay_out(ForwardWeights<T>& weights) {
+    Scratch& memory = weights.lasting_memory ? *weights.lasting_memory : team.scratch;
+    const auto add = [&](int index, const Axis& operand, const Fields& result, Usage usage) {
+      weights_.emplace_back(parameter(index), operand.units(), operand, axis(result), own(result),
+                            weights.lasting_memory ? Usage::unbounded() : usage, memory);
+    };
+    weights.team_size = 0;
+    weights_.clear();
+    weights_.reserve(program.operations.size());
+    if (weights.lasting_memory) memory = Scratch();
+    add(Program::weight_ih, this->input_axis(), program.input_result, this->usage_by_chunks());
+    for (const Operation& operation : program.operations) {
+      if (operation.kind != Operation::product) continue;
+      add(operation.parameter, axis(operation.operand), operation.result, this->usage_by_steps());
+    }
+    weights.team_size = team.size;
+  }
+
+  // Calls visit_level(steps taken, level) after each step. Unless levels are kept, two take turns.
+  template <class Visit>
+  Strided<T> advance(const Group& group, Range steps, const Strided<T> first, bool keeps_levels,
+                     Visit visit_level) {
+    Strided<T> level = first;
+    for (int64_t step = steps.begin; step < steps.end;) {
+      const int64_t chunk_end = start_sums(group, {step, steps.end});
       for (Strided<T> sums = sums_; step < chunk_end; ++step) {
-        const Strided<T> next = keeps_tape_ ? level.from(group.level_rows(step), 0)
-                                            : levels_.from(step % 2 ? 0 : group_rows, 0);
+        const Strided<T> next = keeps_levels ? level.from(group.level_rows(step), 0)
+                                             : first.from(step % 2 ? 0 : group_rows, 0);
         run_step(group, step, {level, next, sums, this->multipliers(), pitch});
-        store_final_states(group, step + 1, next);
+        visit_level(step + 1, next);
         sums = sums.from(group.active(step), 0);
         level = next;
       }
     }
+    return level;
   }
 
   // Sets the sums of as many steps as fit in a chunk to the biases plus W_ih x, and returns the
   // step after them.
-  int64_t start_sums(const Group& group, int64_t step) {
-    int64_t rows = 0;
-    for (; step < group.steps() && rows + group.active(step) <= chunk_rows; ++step) {
-      for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-        const int64_t slot = group.slots.begin + row;
-        copy(input_.row(schedule, slot, schedule.index(slot, step, direction)), inputs_.row(rows++),
-             input_size);
-      }
+  int64_t start_sums(const Group& group, Range steps) {
+    int64_t rows = 0, step = steps.begin;
+    for (; step < steps.end && rows + group.active(step) <= chunk_rows; ++step) {
+      this->for_each_row(input_, group, step, [&](int64_t row, const T* input) {
+        load_padded(input, 0, inputs_.row(rows + row), input_size);
+      });
+      rows += group.active(step);
     }
     if (program.normalisations) team.sync();
     const Fields& result = program.input_result;
@@ -85,7 +129,7 @@ class ForwardSweep : Sweep<T> {
         start_from_bias(field, rows);
     }
     const int64_t offset = result.first * pitch;
-    input_weights_.multiply(inputs_, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
+    weights_[0].multiply(inputs_, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
     return step;
   }
 
@@ -97,10 +141,10 @@ class ForwardSweep : Sweep<T> {
       }
     }
     const T* bias = this->biases() + field * pitch;
+    const Strided<T> sums = sums_.from(0, field * pitch);
     for (int64_t row = 0; row < rows; ++row) {
-      T* sums = sums_.row(row) + field * pitch;
       for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
-        V::load(bias + unit).store(sums + unit);
+        V::load(bias + unit).store(sums.row(row) + unit);
       }
     }
   }
@@ -113,7 +157,7 @@ class ForwardSweep : Sweep<T> {
       (V::load(at.tape.row(row) + unit) * mask).store(dropped.row(row) + unit);
     });
 
-    auto weights = step_weights_.begin();
+    auto weights = weights_.begin() + 1;
     Operation::Kind previous = Operation::pointwise;
     for (const Operation& operation : program.operations) {
       this->sync_before(operation, previous);
@@ -133,51 +177,57 @@ class ForwardSweep : Sweep<T> {
       T* next = at.next.row(row) + offset;
       (kept * V::load(at.tape.row(row) + offset) + (1 - kept) * V::load(next)).store(next);
     });
-    emit_outputs(group, step, at.next);
   }
 
-  void emit_outputs(const Group& group, int64_t step, Strided<const T> level) {
+  void emit_outputs(const Group& group, int64_t step, Strided<const T> level,
+                    const Outputs<T>& outputs) {
     for (int state = 0; state < program.emitted_states; ++state) {
-      const Rows<T>& output = outputs_[state];
-      if (!output.data) continue;
+      if (!outputs[state].data) continue;
       const Fields& fields = program.states[state];
       const Range units = own(fields);
-      for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-        const int64_t slot = group.slots.begin + row;
-        T* to = output.row(schedule, slot, schedule.index(slot, step, direction));
-        copy(level.row(row) + fields.first * pitch + units.begin,
-             to + direction * fields.size + units.begin, units.size());
-      }
+      const Strided<const T> from = level.from(0, fields.first * pitch + units.begin);
+      const int64_t offset = direction * fields.size + units.begin;
+      this->for_each_row(outputs[state], group, step, [&](int64_t row, T* output) {
+        copy(from.row(row), output + offset, units.size());
+      });
     }
   }
 
-  void load_initial_states(const Group& group, Strided<T> level) {
-    for (int64_t row = 0; row < group.slots.size(); ++row) {
-      this->for_each_state_part(
-          group.slots.begin + row, [&](size_t state, int64_t offset, int64_t from, int64_t count) {
-            load_padded(call_.initial[state], from, level.row(row) + offset, count);
-          });
-    }
+  void load_initial_states(const Group& group, const States<const T>& initial, Strided<T> level) {
+    this->for_each_state_part(
+        group, {0, group.slots.size()},
+        [&](int64_t row, size_t state, int64_t offset, int64_t from, int64_t count) {
+          load_padded(initial[state], from, level.row(row) + offset, count);
+        });
   }
 
   // For the sequences that have exactly `steps` real steps.
-  void store_final_states(const Group& group, int64_t steps, Strided<const T> level) {
-    for (int64_t row = group.active(steps), end = group.level_rows(steps); row < end; ++row) {
-      this->for_each_state_part(group.slots.begin + row,
-                                [&](size_t state, int64_t offset, int64_t to, int64_t count) {
-                                  copy(level.row(row) + offset, call_.final[state] + to, count);
-                                });
-    }
+  void store_final_states(const Group& group, int64_t steps, Strided<const T> level,
+                          const States<T>& final) {
+    this->for_each_state_part(
+        group, {group.active(steps), group.level_rows(steps)},
+        [&](int64_t row, size_t state, int64_t offset, int64_t to, int64_t count) {
+          copy(level.row(row) + offset, final[state] + to, count);
+        });
   }
 
-  const ForwardCall<T>& call_;
+  // visit(row, offset in the row, offset among the checkpoints, count), for the states before a
+  // step.
+  template <class Visit>
+  void for_each_checkpoint_part(const Group& group, int64_t step, Visit visit) {
+    const int64_t stride = Checkpoints<T>::stride(program),
+                  index = step / this->checkpoint_interval;
+    this->for_each_state_part(group, {0, group.active(step)},
+                              [&](int64_t row, size_t, int64_t offset, int64_t, int64_t count) {
+                                const int64_t checkpoint =
+                                    Checkpoints<T>::row(schedule, group.slots.begin + row, index);
+                                visit(row, offset, checkpoint * stride + offset, count);
+                              });
+  }
+
   const Rows<const T> input_;
-  const Outputs<T> outputs_;
-  const bool keeps_tape_;
-  const Strided<T> levels_;
-  Strided<T> inputs_, sums_;  // of one chunk
-  Weights<T, true> input_weights_;
-  std::vector<Weights<T, true>> step_weights_;
+  const Strided<T> inputs_, sums_;  // of one chunk
+  std::vector<Weights<T, true>>& weights_;
 };
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

@@ -2,17 +2,13 @@
 #include "cpu/kernels.h"
 
 #include "cpu/layers.h"
+#include "cpu/stream.h"
 
 #define PYRNN_QUOTE(name) #name
 #define PYRNN_NAME(name) PYRNN_QUOTE(name)
 
 namespace pyrnn::cpu::PYRNN_ISA {
 namespace {
-
-template <class T>
-int64_t tape_size(const Stack& stack, const Schedule& schedule) {
-  return TapeLayout<T>(stack, schedule).size();
-}
 
 [[gnu::flatten]] double spin_multiply_adds(int64_t rounds) {
   using V = Vec<float>;
@@ -30,9 +26,10 @@ int64_t tape_size(const Stack& stack, const Schedule& schedule) {
 
 }  // namespace
 
-extern constinit const Kernels table{PYRNN_NAME(PYRNN_ISA),
-                                     {tape_size<float>, forward<float>, backward<float>},
-                                     {tape_size<double>, forward<double>, backward<double>},
-                                     spin_multiply_adds};
+extern constinit const Kernels table{
+    PYRNN_NAME(PYRNN_ISA),
+    {TapeLayout<float>::rates, forward<float>, backward<float>, make_stream<float>},
+    {TapeLayout<double>::rates, forward<double>, backward<double>, make_stream<double>},
+    spin_multiply_adds};
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

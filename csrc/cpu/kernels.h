@@ -1,6 +1,7 @@
 // The CPU back end's entry points, compiled once for each instruction set.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -9,11 +10,21 @@
 
 namespace pyrnn::cpu {
 
+// For calls that all have the same one-directional stack and the same parameter values.
+template <class T>
+class StreamKernel {
+ public:
+  virtual ~StreamKernel() = default;
+  // One call at a time. The initial states may be the final ones.
+  virtual void forward(const ForwardCall<T>& call) = 0;
+};
+
 template <class T>
 struct TypedKernels {
-  int64_t (*tape_size)(const Stack&, const Schedule&);
+  TapeRates (*tape_rates)(const Stack&);
   void (*forward)(const ForwardCall<T>&);
   void (*backward)(const BackwardCall<T>&);
+  std::unique_ptr<StreamKernel<T>> (*make_stream)();
 };
 
 struct Kernels {

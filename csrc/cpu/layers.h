@@ -7,9 +7,9 @@
 namespace pyrnn::cpu::PYRNN_ISA {
 
 template <class T>
-Plan plan_for(const Call<T>& call, int threads, bool with_backward) {
+Plan plan_for(const Call<T>& call, int threads, Purpose purpose) {
   return choose_plan(call.stack, call.schedule,
-                     {threads, vector_bytes, sizeof(T), core_cache_bytes()}, with_backward);
+                     {threads, vector_bytes, sizeof(T), core_cache_bytes()}, purpose);
 }
 
 // visit(share, assignment) for each sweep of a layer that falls to this thread's team.
@@ -47,20 +47,14 @@ std::array<Rows<T>, 2> take_layer_buffers(const Call<T>& call, Scratch& scratch)
   return buffers;
 }
 
-template <class T>
-void forward(const ForwardCall<T>& call) {
+// kept_weights(worker, layer) gives a thread's weights from an earlier call, or null.
+template <class T, class KeptWeights>
+void run_forward(const ForwardCall<T>& call, const Plan& plan, KeptWeights kept_weights) {
   const Stack& stack = call.stack;
-  const int threads = usable_threads(call.threads);
-  const Plan plan = plan_for(call, threads, call.tape != nullptr);
   const TapeLayout<T> tape(stack, call.schedule);
   Scratch& scratch = Scratch::of_this_thread();
   const Scratch::Scope scope(scratch);
-  std::array<Rows<T>, 2> between;
-  if (call.tape) {
-    call.tape[0] = static_cast<T>(threads);
-  } else {
-    between = take_layer_buffers(call, scratch);
-  }
+  const auto between = call.tape ? std::array<Rows<T>, 2>{} : take_layer_buffers(call, scratch);
 
   run_teams(plan.teams(), plan.team_size, call.threads, [&](Worker& worker) {
     Rows<const T> input = call.input;
@@ -74,9 +68,10 @@ void forward(const ForwardCall<T>& call) {
       if (layer > 0) worker.everyone.sync();
       for_each_assignment(call, plan, worker, layer, [&](int, const Assignment& assignment) {
         const int stream = layer * stack.directions + assignment.direction;
-        ForwardSweep<T>(call, plan, assignment, worker.team, input, outputs,
-                        call.tape ? call.tape + tape.stream(stream) : nullptr)
-            .run();
+        ForwardWeights<T> fresh;
+        ForwardWeights<T>* kept = kept_weights(worker, layer);
+        ForwardSweep<T>(call, plan, assignment, worker.team, input, kept ? *kept : fresh)
+            .run(call, outputs, call.tape ? call.tape + tape.stream(stream) : nullptr);
       });
       input = outputs[0];
     }
@@ -85,6 +80,14 @@ void forward(const ForwardCall<T>& call) {
                     call.schedule, worker.everyone);
     }
   });
+}
+
+template <class T>
+void forward(const ForwardCall<T>& call) {
+  const int threads = usable_threads(call.threads);
+  if (call.tape) call.tape[0] = static_cast<T>(threads);
+  run_forward(call, plan_for(call, threads, call.tape ? Purpose::training : Purpose::inference),
+              [](const Worker&, int) -> ForwardWeights<T>* { return nullptr; });
 }
 
 // Each share of the sequences sums its own parameter gradients: the first into the result, the
@@ -153,7 +156,7 @@ void backward(const BackwardCall<T>& call) {
   const Schedule& schedule = call.schedule;
   const T planned_threads = call.tape[0];
   require(planned_threads >= 1 && planned_threads <= 1 << 16, "the saved activations are corrupt");
-  const Plan plan = plan_for(call, static_cast<int>(planned_threads), true);
+  const Plan plan = plan_for(call, static_cast<int>(planned_threads), Purpose::training);
   const TapeLayout<T> tape(stack, schedule);
   Scratch& scratch = Scratch::of_this_thread();
   const Scratch::Scope scope(scratch);

@@ -36,27 +36,57 @@ struct RowLayout {
   }
 };
 
+// With `recompute`, the tape keeps a sequence's states only before every so many steps.
+template <class T>
+struct Checkpoints {
+  static constexpr int64_t shortest_interval = 16;
+
+  static int64_t stride(const Program& program) {
+    const Fields& last = program.states.back();
+    return round_up((last.first + last.count) * RowLayout<T>(program).pitch, shortest_interval);
+  }
+  // Leaves room for a sequence's length / shortest_interval + 1 checkpoints.
+  static int64_t row(const Schedule& schedule, int64_t slot, int64_t index) {
+    return schedule.rows_before(slot) / shortest_interval + slot + index;
+  }
+};
+
 // What forward leaves for backward: a header, the rows of each layer and direction, and the outputs
 // of all layers but the last.
 template <class T>
 class TapeLayout {
  public:
-  // The header holds the thread count that forward planned for.
-  static constexpr int64_t header = RowLayout<T>::line;
+  static TapeRates rates(const Stack& stack) {
+    const TapeRates stream = stream_rates(stack);
+    const int64_t streams = int64_t{stack.layers} * stack.directions;
+    return {header + streams * stream.fixed,
+            checked_size({streams, stream.per_row}) + (stack.layers - 1) * stack.output_size(),
+            checked_size({streams, stream.per_sequence})};
+  }
 
   TapeLayout(const Stack& stack, const Schedule& schedule)
-      : stream_size_(checked_size(
-            {schedule.rows() + schedule.batch(), RowLayout<T>(stack.program).tape_stride})),
-        output_size_(round_up(checked_size({schedule.rows(), stack.output_size()}), header)),
-        outputs_(header + checked_size({stack.layers, stack.directions, stream_size_})),
-        size_(outputs_ + checked_size({stack.layers - 1, output_size_})) {}
+      : stream_size_(stream_rates(stack).elements(schedule) / header * header),
+        output_size_(schedule.rows() * stack.output_size()),
+        outputs_(stream(stack.layers * stack.directions)) {}
 
-  int64_t size() const { return size_; }
   int64_t stream(int index) const { return header + index * stream_size_; }
   int64_t output(int layer) const { return outputs_ + layer * output_size_; }
 
  private:
-  int64_t stream_size_, output_size_, outputs_, size_;
+  // One cache line, which holds the thread count that forward planned for.
+  static constexpr int64_t header = RowLayout<T>::line;
+
+  // The fixed part is room to start each stream on a cache line.
+  static TapeRates stream_rates(const Stack& stack) {
+    if (!stack.recompute) {
+      const int64_t stride = RowLayout<T>(stack.program).tape_stride;
+      return {header, stride, stride};
+    }
+    const int64_t stride = Checkpoints<T>::stride(stack.program);
+    return {header, stride / Checkpoints<T>::shortest_interval, stride};
+  }
+
+  int64_t stream_size_, output_size_, outputs_;
 };
 
 // Consecutive slots that go through time together. Their tape rows come level by level, level k

@@ -59,14 +59,19 @@ void fit_to_cache(Plan& plan, const Load& load, const Schedule& schedule, const 
 }
 
 double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
-                       const Schedule& schedule, const Machine& machine, bool with_backward) {
+                       const Schedule& schedule, const Machine& machine, Purpose purpose) {
+  const bool with_backward = purpose == Purpose::training;
   const double passes = with_backward ? 2 : 1;
   const double cycles_per_byte = 1 / (multiply_adds_per_cycle * machine.vector_bytes);
   const double weight_bytes = load.input_weight_bytes + load.recurrent_weight_bytes;
-  const double cached = std::min(load.recurrent_weight_bytes, 0.75 * machine.cache_bytes);
+  const auto cycles_to_read = [&](double bytes, double working_set) {
+    const double cached = std::min(1.0, 0.75 * machine.cache_bytes / working_set);
+    return bytes *
+           (cached / own_cache_bytes_per_cycle + (1 - cached) / shared_cache_bytes_per_cycle);
+  };
   const double stream_cycles =
-      cached / own_cache_bytes_per_cycle +
-      (load.recurrent_weight_bytes - cached) / shared_cache_bytes_per_cycle;
+      cycles_to_read(load.recurrent_weight_bytes, load.recurrent_weight_bytes);
+  const double first_read_cycles = cycles_to_read(weight_bytes, weight_bytes * stack.layers);
 
   double slowest = 0;
   for (int share = 0; share < plan.shares; ++share) {
@@ -77,8 +82,11 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
     // Arithmetic and streaming overlap, though not perfectly.
     const double recurrent =
         std::hypot(rows * load.recurrent_weight_bytes * cycles_per_byte, steps * stream_cycles);
+    // A few rows read the weights where they are.
+    const double lay_out =
+        purpose == Purpose::streaming || rows <= 8 ? 0 : weight_bytes / lay_out_bytes_per_cycle;
     const double pass =
-        recurrent + weight_bytes / lay_out_bytes_per_cycle +
+        recurrent + first_read_cycles - stream_cycles + lay_out +
         steps * load.barriers * barrier_cycles +
         rows * (load.input_weight_bytes * cycles_per_byte + load.sum_vectors * pointwise_cycles +
                 load.exchanged_lines * exchange_cycles_per_line);
@@ -121,7 +129,7 @@ int64_t core_cache_bytes() {
 }
 
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 bool with_backward) {
+                 Purpose purpose) {
   if (forced_plan) {
     Plan plan = *forced_plan;
     plan.direction_teams = std::min(plan.direction_teams, stack.directions);
@@ -141,7 +149,7 @@ Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& ma
       for (int shares = static_cast<int>(most); shares > 0; shares /= 2) {
         Plan plan{direction_teams, shares, team_size};
         fit_to_cache(plan, load, schedule, machine);
-        const double cycles = estimate_cycles(plan, load, stack, schedule, machine, with_backward);
+        const double cycles = estimate_cycles(plan, load, stack, schedule, machine, purpose);
         if (cycles < best_cycles) best = plan, best_cycles = cycles;
       }
     }

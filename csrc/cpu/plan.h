@@ -34,10 +34,13 @@ struct Machine {
 
 int64_t core_cache_bytes();
 
-// The plan with the lowest estimated time. `with_backward` counts the backward pass too, which must
-// use the same plan since it decides the order of the tape's rows.
+// Training counts the backward pass too, which must use forward's plan since that decides the order
+// of the tape's rows. Streaming finds the weights laid out already.
+enum class Purpose { inference, training, streaming };
+
+// The plan with the lowest estimated time.
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 bool with_backward);
+                 Purpose purpose);
 
 // Replaces every plan, so that tests reach each path with small sizes and few cores.
 extern std::optional<Plan> forced_plan;

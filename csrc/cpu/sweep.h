@@ -38,6 +38,9 @@ class Sweep {
         rows(schedule.rows_before(slots.end) - schedule.rows_before(slots.begin)),
         group_rows(std::min(plan.group_rows, slots.size())),
         chunk_rows(std::min(std::max(plan.chunk_rows, group_rows), rows)),
+        // Long enough that the steps between two checkpoints fill a chunk.
+        checkpoint_interval(std::max(Checkpoints<T>::shortest_interval,
+                                     chunk_rows / std::max<int64_t>(group_rows, 1))),
         own_hidden_(team.slice<T>(program.sizes.hidden)),
         own_output_(team.slice<T>(program.sizes.output)),
         parameters_(call.parameters.subspan(stream * program.parameters.size())),
@@ -83,17 +86,37 @@ class Sweep {
     previous = operation.kind;
   }
 
-  // Visits this thread's part of each of a sequence's state fields, as visit(state, offset in a
-  // row, offset in the state's tensor, count).
+  // visit(row, features) for each sequence that is active at a step.
+  template <class Element, class Visit>
+  PYRNN_INLINE void for_each_row(const Rows<Element>& tensor, const Group& group, int64_t step,
+                                 Visit visit) const {
+    const int64_t first = group.slots.begin, active = group.active(step);
+    const auto locate = [&](int64_t slot) {
+      return tensor.row(schedule, slot, schedule.index(slot, step, direction));
+    };
+    if (schedule.ragged()) {
+      for (int64_t row = 0; row < active; ++row) visit(row, locate(first + row));
+      return;
+    }
+    const Strided<Element> rows{locate(first),
+                                tensor.compact ? tensor.step_stride : tensor.sequence_stride};
+    for (int64_t row = 0; row < active; ++row) visit(row, rows.row(row));
+  }
+
+  // Visits this thread's part of each state field in some of a group's rows, as visit(row, state,
+  // offset in the row, offset in the state's tensor, count).
   template <class Visit>
-  void for_each_state_part(int64_t slot, Visit visit) const {
-    const int64_t sequence = stream * schedule.batch() + schedule.sequence(slot);
-    for (size_t state = 0; state < program.states.size(); ++state) {
+  void for_each_state_part(const Group& group, Range rows, Visit visit) const {
+    for (size_t state = 0; rows.size() > 0 && state < program.states.size(); ++state) {
       const Fields& fields = program.states[state];
       const Range units = own(fields);
       for (int64_t block = 0; block < fields.count && units.size() > 0; ++block) {
-        visit(state, (fields.first + block) * pitch + units.begin,
-              sequence * fields.units() + block * fields.size + units.begin, units.size());
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          const int64_t sequence =
+              stream * schedule.batch() + schedule.sequence(group.slots.begin + row);
+          visit(row, state, (fields.first + block) * pitch + units.begin,
+                sequence * fields.units() + block * fields.size + units.begin, units.size());
+        }
       }
     }
   }
@@ -102,11 +125,11 @@ class Sweep {
   void clear_at_resets(const Group& group, int64_t step, Strided<T> states) const {
     if (!schedule.has_resets()) return;
     for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-      const int64_t slot = group.slots.begin + row;
-      if (!schedule.resets_before(slot, step, direction)) continue;
-      for_each_state_part(slot, [&](size_t, int64_t offset, int64_t, int64_t count) {
-        clear(states.row(row) + offset, count);
-      });
+      if (!schedule.resets_before(group.slots.begin + row, step, direction)) continue;
+      for_each_state_part(group, {row, row + 1},
+                          [&](int64_t, size_t, int64_t offset, int64_t, int64_t count) {
+                            clear(states.row(row) + offset, count);
+                          });
     }
   }
 
@@ -156,6 +179,12 @@ class Sweep {
   const T* biases() const { return coefficients_; }
   const T* multipliers() const { return coefficients_ + program.sum_fields * pitch; }
 
+  Strided<T> take_rows(int64_t count, int64_t stride) const {
+    return {team.scratch.take<T>(count * stride), stride};
+  }
+  Strided<T> take_shared_rows(int64_t count, int64_t stride) const {
+    return {team.take_shared<T>(count * stride), stride};
+  }
   T* take_zeros(int64_t count) const {
     T* data = team.scratch.take<T>(count);
     clear(data, count);
@@ -172,7 +201,7 @@ class Sweep {
   const int direction, stream;
   const int64_t input_size;
   const Range slots;
-  const int64_t rows, group_rows, chunk_rows;
+  const int64_t rows, group_rows, chunk_rows, checkpoint_interval;
 
  private:
   void load_coefficients() {

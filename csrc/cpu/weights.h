@@ -25,6 +25,8 @@ struct Axis {
 struct Usage {
   int64_t rows;   // multiplied over the whole call
   bool repeated;  // in more than one product
+
+  static Usage unbounded() { return {int64_t{1} << 24, true}; }
 };
 
 // Computes left * W^T when `forward`, otherwise left * W, for the thread's own result units.

@@ -1,0 +1,94 @@
+// Checks a call's tensors against its layers and schedule, and turns them into pointers.
+#pragma once
+
+#include "bindings/tensors.h"
+#include "checked.h"
+#include "cpu/kernels.h"
+
+namespace pyrnn::bindings {
+
+constexpr const char* state_names[max_states] = {"the hidden state", "the cell state",
+                                                 "the gates state"};
+
+class Arguments {
+ public:
+  // Every tensor must have the dtype of `like`.
+  Arguments(const Stack& stack, Layout layout, const Schedule& schedule, py::handle like)
+      : stack(stack),
+        schedule(schedule),
+        tensors(like),
+        geometry(layout, schedule),
+        states(stack.program.states.size()),
+        parameter_count(stack.program.parameters.size() * stack.layers * stack.directions) {}
+
+  Shape state_shape(size_t state) const {
+    return geometry.state(stack.layers * stack.directions, stack.program.states[state].units());
+  }
+  int64_t output_width(size_t state) const {
+    return stack.directions * stack.program.states[state].size;
+  }
+  const Parameter& parameter(size_t index) const {
+    return stack.program.parameters[index % stack.program.parameters.size()];
+  }
+  Shape parameter_shape(size_t index) const {
+    const int layer = static_cast<int>(index / stack.program.parameters.size()) / stack.directions;
+    const Parameter& shape = parameter(index);
+    return shape.columns ? Shape{shape.rows, stack.columns(layer, shape)} : Shape{shape.rows};
+  }
+
+  template <class T>
+  Rows<const T> read_rows(py::handle tensor, int64_t width, const char* name, bool may_broadcast) {
+    Shape strides;
+    void* data = tensors.strided(tensor, geometry.rows(width), name, may_broadcast, strides);
+    return geometry.view<const T>(data, strides);
+  }
+
+  template <class T>
+  Rows<T> allocate_rows(py::list& results, int64_t width, const Shape& strides) {
+    return geometry.view<T>(tensors.allocate(results, geometry.rows(width), strides), strides);
+  }
+
+  // An empty list stands for zeros.
+  template <class T>
+  States<const T> read_states(const py::sequence& given) {
+    States<const T> pointers = {};
+    const size_t count = given.size();
+    require(count == 0 || count == states, "expected ", states, " states, got ", count);
+    for (size_t i = 0; i < count; ++i) {
+      pointers[i] = static_cast<T*>(tensors.contiguous(given[i], state_shape(i), state_names[i]));
+    }
+    return pointers;
+  }
+
+  template <class T>
+  std::vector<const T*> read_parameters(const py::sequence& given) {
+    require(given.size() == parameter_count, "expected ", parameter_count, " parameters");
+    std::vector<const T*> pointers(parameter_count);
+    for (size_t i = 0; i < parameter_count; ++i) {
+      const char* name = parameter(i).name.c_str();
+      pointers[i] = static_cast<T*>(tensors.contiguous(given[i], parameter_shape(i), name));
+      require<py::type_error>(pointers[i], name, " must be a Tensor, got None");
+    }
+    return pointers;
+  }
+
+  template <class T>
+  Shape tape_shape() const {
+    return {cpu::kernels().of<T>().tape_rates(stack).elements(schedule)};
+  }
+
+  // Calls body<float>() or body<double>().
+  template <class Body>
+  auto typed(Body body) {
+    return tensors.is_double() ? body.template operator()<double>()
+                               : body.template operator()<float>();
+  }
+
+  const Stack& stack;
+  const Schedule& schedule;
+  Tensors tensors;
+  const Geometry geometry;
+  const size_t states, parameter_count;
+};
+
+}  // namespace pyrnn::bindings

@@ -1,0 +1,37 @@
+// Forward calls on weights that never change, which each thread lays out once.
+#pragma once
+
+#include <deque>
+
+#include "cpu/kernels.h"
+#include "cpu/layers.h"
+
+namespace pyrnn::cpu::PYRNN_ISA {
+
+template <class T>
+class WeightsLaidOutOnce : public StreamKernel<T> {
+ public:
+  void forward(const ForwardCall<T>& call) override {
+    const Plan plan = plan_for(call, usable_threads(call.threads), Purpose::streaming);
+    const int layers = call.stack.layers;
+    while (std::ssize(kept_) < plan.teams() * plan.team_size * layers) kept_.emplace_back();
+    run_forward(call, plan, [&](const Worker& worker, int layer) -> ForwardWeights<T>* {
+      return &kept_[worker.everyone.rank * layers + layer].weights;
+    });
+  }
+
+ private:
+  struct alignas(cache_line) Kept {
+    Scratch memory;
+    ForwardWeights<T> weights{.matrices = {}, .lasting_memory = &memory};
+  };
+
+  std::deque<Kept> kept_;  // by thread, then layer
+};
+
+template <class T>
+std::unique_ptr<StreamKernel<T>> make_stream() {
+  return std::make_unique<WeightsLaidOutOnce<T>>();
+}
+
+}  // namespace pyrnn::cpu::PYRNN_ISA
