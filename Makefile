@@ -68,10 +68,12 @@ $(SANITIZE)/.tools-installed: $(TOOLS)
 	cd $(SANITIZE)/venv/lib/python*/site-packages && echo $(BIN)/../lib/python*/site-packages >main.pth
 	touch $@
 
+# Tracking the scope of every inlined vector temporary would add minutes to the build.
 $(SANITIZE)/.pyrnn-installed: $(SANITIZE)/.tools-installed $(SOURCES)
 	$(SANITIZE)/venv/bin/python -m pip install $(PIP_BUILD) --no-deps --editable . \
 		--config-settings=build-dir=$(SANITIZE)/cmake \
 		--config-settings=cmake.build-type=RelWithDebInfo \
+		--config-settings=cmake.define.CMAKE_CXX_FLAGS=-fno-sanitize-address-use-after-scope \
 		--config-settings=cmake.define.PYRNN_SANITIZE=ON
 	touch $@
 
