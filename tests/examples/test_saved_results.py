@@ -61,7 +61,7 @@ def test_a_checkpoint_rebuilds_its_model(tmp_path, saved):
     ("change", "message"),
     [
         ({"format_version": 2}, "has format 2 and this pyrnn reads format 1"),
-        ({"model": "Other"}, "holds a Other, not a Linear"),
+        ({"model": "Other"}, "its model is Other, not Linear"),
         ({"weights": {}}, "damaged"),
         ({"arguments": {"colour": 1}}, "damaged"),
         ({"pickled object": nn.ReLU()}, "damaged"),

@@ -1,5 +1,6 @@
 """A trained model in one file: its constructor's arguments and its weights."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,7 +27,10 @@ def save(folder: Path, model: nn.Module, arguments: Mapping[str, Any]) -> None:
         "arguments": dict(arguments),
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
-    torch.save(contents, folder / FILE_NAME)
+    # Through memory, because torch's own file writer hides the cause when the disk is full.
+    buffer = io.BytesIO()
+    torch.save(contents, buffer)
+    (folder / FILE_NAME).write_bytes(buffer.getbuffer())
 
 
 def load(folder: Path, model_type: type[Model]) -> Model:
@@ -50,8 +54,8 @@ def load(folder: Path, model_type: type[Model]) -> Model:
         )
     if contents.get("model") != model_type.__name__:
         raise ExampleError(
-            f"{path} is another example's: it holds a {contents.get('model')}, "
-            f"not a {model_type.__name__}"
+            f"{path} is another example's: its model is {contents.get('model')}, "
+            f"not {model_type.__name__}"
         )
     try:
         model = model_type(**contents["arguments"])

@@ -38,7 +38,7 @@ def run(main: Callable[[], None]) -> None:
     except (ExampleError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        print("\ninterrupted", file=sys.stderr)
         sys.exit(130)
 
 
