@@ -19,7 +19,7 @@ TOOLS := $(BIN)/.tools-installed
 EXTENSION := $(BIN)/.pyrnn-installed-werror-$(WERROR)
 KERNEL_TEST_PACKAGES := numpy pytest scikit-build-core pybind11
 # Collecting any other file would import packages that the NEON environment lacks.
-KERNEL_TESTS = -m kernel $(shell grep -rl --include='test_*.py' mark.kernel tests)
+KERNEL_TESTS = -m kernel $(sort $(shell grep -rl --include='test_*.py' mark.kernel tests))
 
 # Without isolation the paths of the build tools stay the same, so rebuilds are incremental.
 PIP_BUILD := --no-build-isolation --config-settings=cmake.define.PYRNN_WERROR=$(WERROR)
