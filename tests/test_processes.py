@@ -1,0 +1,77 @@
+"""Forked children, and a process that OpenMP gives fewer threads than it asks for."""
+
+import textwrap
+
+from support.process import output_of
+
+
+def run_script(source, **environment):
+    assert output_of("-c", textwrap.dedent(source) + "print('done')", **environment) == "done\n"
+
+
+def test_plans_survive_a_limit_of_one_thread():
+    run_script(
+        """
+        from support.checks import by_composite, check
+        from support.generate import variant_case
+
+        for seed in range(40):
+            check(variant_case(seed), by_composite)
+        """,
+        OMP_THREAD_LIMIT="1",
+    )
+
+
+def test_plans_survive_a_limit_that_divides_no_team():
+    run_script(
+        """
+        import torch
+        from support.catalogue import EVERY
+        from support.checks import by_composite, check
+
+        torch.set_num_threads(1)
+        for case in EVERY.values():
+            plan = {"direction_teams": 2, "shares": 2, "team_size": 2}
+            check(case.but(hidden=35, batch=9, form="lengths", plan=plan), by_composite)
+        """,
+        OMP_THREAD_LIMIT="3",
+    )
+
+
+def test_forked_children_of_a_parent_whose_pool_has_run():
+    run_script(
+        """
+        import multiprocessing
+        import signal
+
+        import torch
+        from torch.utils.data import DataLoader
+        from support.cases import forced_plan, run
+        from support.catalogue import STOCK
+        from support.checks import assert_same
+
+        case = STOCK["gru"].but(form="lengths")
+        plan = {"direction_teams": 2, "team_size": 2}
+        torch.set_num_threads(2)
+
+        def results(batch=None):
+            # A deadlocked child must not outlive the test.
+            signal.alarm(120)
+            with forced_plan(plan):
+                return run(case, case.layer())
+
+        expected = results()
+        loader = DataLoader(
+            range(2), num_workers=2, collate_fn=results, multiprocessing_context="fork"
+        )
+        assert_same(list(loader), [expected] * 2)
+
+        # Unlike a DataLoader's worker, this child still believes that it has two threads.
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: assert_same(results(), expected)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        """
+    )
