@@ -19,8 +19,7 @@ struct Torch {
   py::object float32 = module.attr("float32"), float64 = module.attr("float64");
   py::object dtype = name("dtype"), is_cpu = name("is_cpu"), shape = name("shape"),
              stride = name("stride"), data_ptr = name("data_ptr"), is_neg = name("is_neg"),
-             is_contiguous = name("is_contiguous"), new_empty = name("new_empty"),
-             new_empty_strided = name("new_empty_strided");
+             is_contiguous = name("is_contiguous"), new_empty_strided = name("new_empty_strided");
 };
 
 const Torch& torch() {
@@ -62,6 +61,16 @@ int64_t elements(const Shape& shape) {
   int64_t count = 1;
   for (int axis = 0; axis < shape.rank; ++axis) count = checked_size({count, shape[axis]});
   return count;
+}
+
+Shape contiguous_strides_of(const Shape& shape) {
+  Shape strides = shape;
+  int64_t stride = 1;
+  for (int axis = shape.rank - 1; axis >= 0; --axis) {
+    strides.sizes[axis] = stride;
+    stride = checked_size({stride, std::max<int64_t>(shape[axis], 1)});
+  }
+  return strides;
 }
 
 std::string text(py::handle object) { return py::str(object); }
@@ -131,9 +140,7 @@ Shape Geometry::state(int64_t streams, int64_t width) const {
 }
 
 Shape Geometry::contiguous_strides(int64_t width) const {
-  const Shape shape = rows(width);
-  if (shape.rank == 3) return {checked_size({std::max<int64_t>(shape[1], 1), width}), width, 1};
-  return shape.rank == 2 ? Shape{width, 1} : Shape{1};
+  return contiguous_strides_of(rows(width));
 }
 
 Shape Geometry::output_strides(int64_t width) const {
@@ -190,20 +197,18 @@ void* Tensors::strided(py::handle tensor, const Shape& shape, const char* name, 
   return pointer(tensor, shape, name);
 }
 
-void* Tensors::adopt(py::list& results, const py::object& tensor, const Shape& shape) {
-  results.append(tensor);
-  void* data = pointer(tensor, shape, "a result");
-  cpu::prefer_huge_pages(data, elements(shape) * (is_double_ ? sizeof(double) : sizeof(float)));
-  return data;
-}
-
 void* Tensors::allocate(py::list& results, const Shape& shape) {
-  return adopt(results, call(like_, torch().new_empty, to_tuple(shape)), shape);
+  return allocate(results, shape, contiguous_strides_of(shape));
 }
 
 void* Tensors::allocate(py::list& results, const Shape& shape, const Shape& strides) {
-  return adopt(results, call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides)),
-               shape);
+  const int64_t bytes = elements(shape) * (is_double_ ? sizeof(double) : sizeof(float));
+  const py::object tensor =
+      call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides));
+  results.append(tensor);
+  void* data = pointer(tensor, shape, "a result");
+  cpu::prefer_huge_pages(data, bytes);
+  return data;
 }
 
 }  // namespace pyrnn::bindings

@@ -80,7 +80,6 @@ class Tensors {
  private:
   py::handle checked(py::handle tensor, const Shape& shape, const char* name);
   py::handle keep(py::object copy);
-  void* adopt(py::list& results, const py::object& tensor, const Shape& shape);
 
   py::handle like_;
   py::object dtype_;

@@ -15,8 +15,9 @@ constexpr double shared_cache_bytes_per_cycle = 20;
 constexpr double lay_out_bytes_per_cycle = 10;
 constexpr double pointwise_cycles = 15;  // per vector of sums
 constexpr double barrier_cycles = 700;
-constexpr double exchange_cycles_per_line = 12;  // of state that another core wrote
-constexpr double wake_cycles = 8000;             // for the pool
+// Of state that another core wrote: about 15 where the cores share a cache, 100 where they do not.
+constexpr double exchange_cycles_per_line = 40;
+constexpr double wake_cycles = 8000;  // for the pool
 
 // The work of one row, in one direction of an average layer, for the busiest member of a team.
 struct Load {

@@ -19,6 +19,11 @@ constexpr int tile_rows(int vectors) {
   return std::min(8, (vector_registers - vectors - 2) / vectors);
 }
 
+// Into the second-level cache. The address need not be valid.
+PYRNN_INLINE void prefetch(const void* base, int64_t bytes) {
+  __builtin_prefetch(static_cast<const char*>(base) + bytes, 0, 2);
+}
+
 // A matrix with rows `stride` apart. As an addend, a null one is zero and stride 0 repeats a row.
 template <class T>
 struct Strided {
@@ -44,7 +49,7 @@ struct PanelProduct {
   int64_t columns;
   Strided<const T> addend;
   Strided<T> result;
-  // Memory that is needed next. Each tile fetches one cache line of it per row of the panel.
+  // The panel that is needed next. Each tile fetches a quarter of it.
   const char* upcoming = nullptr;
 };
 
@@ -54,12 +59,26 @@ template <class T, bool left_transposed, int rows, int vectors>
   using V = Vec<T>;
   // A small tile has too few independent sums to hide the latency of an addition.
   constexpr int chains = rows * vectors <= 4 ? 2 : 1;
+  // Rows of the panel per turn of the loop: enough that the loop itself costs little.
+  constexpr int turn = vector_bytes == 64 ? 2 : 4;
+  constexpr int upcoming_lines =
+      rows > 2 ? ceil_div(turn * vectors * vector_bytes / 4, cache_line) : 0;
+  const Strided<const T> addend = p.addend.from(first_row, 0);
+  const Strided<T> result = p.result.from(first_row, 0);
+  if (rows > 2 && p.depth >= 64) {
+    unrolled<rows>([&](auto r) {
+      for (int byte = 0; byte < vectors * vector_bytes; byte += cache_line)
+        prefetch(result.row(r), byte);
+    });
+  }
+
   V sums[chains][rows][vectors] = {};
   const int64_t row_stride = left_transposed ? 1 : p.left.stride;
   const int64_t depth_stride = left_transposed ? p.left.stride : 1;
   const T* panel = p.panel;
   const T* left;
-  const auto accumulate = [&](auto chain) {
+  const auto accumulate = [&](auto k) {
+    constexpr int chain = k % chains;
     V right[vectors];
     unrolled<vectors>([&](auto v) { right[v] = V::load(panel + v * V::lanes); });
     unrolled<rows>([&](auto r) {
@@ -67,41 +86,50 @@ template <class T, bool left_transposed, int rows, int vectors>
       unrolled<vectors>(
           [&](auto v) { sums[chain][r][v] = multiply_add(value, right[v], sums[chain][r][v]); });
     });
-    if constexpr (left_transposed) {
-      __builtin_prefetch(reinterpret_cast<const char*>(left) + 2 * cache_line, 0, 2);
-    } else if constexpr (rows > 2) {
-      __builtin_prefetch(upcoming, 0, 2);
-      upcoming += vectors * vector_bytes / 4;
-    }
+    if constexpr (left_transposed) prefetch(left, 2 * cache_line);
     panel += vectors * V::lanes;
     left += depth_stride;
   };
   for (int64_t segment = 0; segment < p.segments; ++segment) {
     left = p.left.data + first_row * row_stride + segment * p.segment_pitch;
-    for (int64_t k = p.depth / chains; k > 0; --k) unrolled<chains>(accumulate);
-    if (p.depth % chains) accumulate(std::integral_constant<int, 0>{});
+    for (int64_t k = p.depth / turn; k > 0; --k) {
+      unrolled<turn>(accumulate);
+      if constexpr (!left_transposed && upcoming_lines > 0) {
+        unrolled<upcoming_lines>([&](auto line) { prefetch(upcoming, line * cache_line); });
+        upcoming += turn * vectors * vector_bytes / 4;
+      }
+    }
+#pragma GCC unroll 1
+    for (int64_t k = p.depth % turn; k > 0; --k) accumulate(std::integral_constant<int, 0>{});
   }
 
-  const Strided<const T> addend = p.addend.from(first_row, 0);
-  const Strided<T> result = p.result.from(first_row, 0);
-  const int64_t last_lanes = p.columns - (vectors - 1) * V::lanes;
-  unrolled<rows>([&](auto r) {
-    unrolled<vectors>([&](auto v) {
-      const int64_t count = v == vectors - 1 ? last_lanes : V::lanes;
-      V sum = sums[0][r][v];
-      if constexpr (chains == 2) sum = sum + sums[1][r][v];
-      if (addend.data) sum = sum + V::load(addend.row(r) + v * V::lanes, count);
-      sum.store(result.row(r) + v * V::lanes, count);
+  // Only a weight gradient's rows end inside a vector; all others are padded.
+  const int64_t last_lanes = left_transposed ? p.columns - (vectors - 1) * V::lanes : V::lanes;
+  const auto store = [&](auto adds, int64_t last_count) {
+    const T* from = addend.data;
+    T* to = result.data;
+    unrolled<rows>([&](auto r) {
+      unrolled<vectors>([&](auto v) {
+        const int64_t count = v == vectors - 1 ? last_count : V::lanes;
+        V sum = sums[0][r][v];
+        if constexpr (chains == 2) sum = sum + sums[1][r][v];
+        if constexpr (adds) sum = sum + V::load(from + v * V::lanes, count);
+        sum.store(to + v * V::lanes, count);
+      });
+      if constexpr (adds) from += addend.stride;
+      to += result.stride;
     });
-  });
+  };
+  addend.data ? store(std::true_type{}, last_lanes) : store(std::false_type{}, last_lanes);
 }
 
 template <class T, bool left_transposed, int rows, int vectors>
 [[gnu::noinline]] void multiply_tiles(const PanelProduct<T>& p, int64_t first_row, int64_t tiles,
                                       const char*& upcoming) {
+  const PanelProduct<T> product = p;  // a copy that the stores cannot alias
   const char* cursor = upcoming;
   for (int64_t tile = 0; tile < tiles; ++tile) {
-    multiply_tile<T, left_transposed, rows, vectors>(p, first_row + tile * rows, cursor);
+    multiply_tile<T, left_transposed, rows, vectors>(product, first_row + tile * rows, cursor);
   }
   upcoming = cursor;
 }
