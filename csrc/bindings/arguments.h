@@ -74,7 +74,7 @@ class Arguments {
 
   template <class T>
   Shape tape_shape() const {
-    return {cpu::kernels().of<T>().tape_rates(stack).elements(schedule)};
+    return {cpu::kernels_for<T>(stack).tape_rates(stack).elements(schedule)};
   }
 
   // Calls body<float>() or body<double>().

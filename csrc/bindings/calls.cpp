@@ -42,7 +42,7 @@ py::list forward(const Stack& stack, int layout, py::handle schedule, py::handle
       call.tape = static_cast<T*>(given.tensors.allocate(results, given.tape_shape<T>()));
     {
       const py::gil_scoped_release released;
-      cpu::kernels().of<T>().forward(call);
+      cpu::kernels_for<T>(stack).forward(call);
     }
     return results;
   });
@@ -92,7 +92,7 @@ py::list backward(const Stack& stack, int layout, py::handle schedule, py::handl
     }
     {
       const py::gil_scoped_release released;
-      cpu::kernels().of<T>().backward(call);
+      cpu::kernels_for<T>(stack).backward(call);
     }
     return results;
   });

@@ -98,9 +98,8 @@ void bind_stack(py::module_& module) {
       .def("parameters", &describe_parameters)
       .def("tape_rates",
            [](const Stack& stack, bool is_double) {
-             const cpu::Kernels& kernels = cpu::kernels();
-             const TapeRates rates =
-                 is_double ? kernels.float64.tape_rates(stack) : kernels.float32.tape_rates(stack);
+             const TapeRates rates = is_double ? cpu::kernels_for<double>(stack).tape_rates(stack)
+                                               : cpu::kernels_for<float>(stack).tape_rates(stack);
              return py::make_tuple(rates.fixed, rates.per_row, rates.per_sequence);
            })
       .def("state_sizes", [](const Stack& stack) {

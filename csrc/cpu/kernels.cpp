@@ -16,11 +16,11 @@ namespace {
   volatile float opaque = 0.5f;
   const V half = opaque;
   V sums[chains];
-  unrolled<chains>([&](auto i) { sums[i] = opaque; });
+  unrolled<chains>([&](auto i) PYRNN_LAMBDA { sums[i] = opaque; });
   for (int64_t round = 0; round < rounds; ++round) {
-    unrolled<chains>([&](auto i) { sums[i] = multiply_add(sums[i], half, half); });
+    unrolled<chains>([&](auto i) PYRNN_LAMBDA { sums[i] = multiply_add(sums[i], half, half); });
   }
-  unrolled<chains>([&](auto i) { opaque = sum_lanes(sums[i]).raw[0]; });
+  unrolled<chains>([&](auto i) PYRNN_LAMBDA { opaque = sum_lanes(sums[i]).raw[0]; });
   return 2.0 * rounds * chains * V::lanes;
 }
 

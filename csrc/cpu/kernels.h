@@ -33,15 +33,6 @@ struct Kernels {
   TypedKernels<double> float64;
   // Runs nothing but float32 multiply-adds and returns the operations done.
   double (*spin_multiply_adds)(int64_t rounds);
-
-  template <class T>
-  const TypedKernels<T>& of() const {
-    if constexpr (std::is_same_v<T, float>) {
-      return float32;
-    } else {
-      return float64;
-    }
-  }
 };
 
 // What this processor can run, the best last.
@@ -49,6 +40,17 @@ std::vector<std::string> available_isas();
 // Throws std::invalid_argument for one that is not available.
 void select_isa(const std::string& name);
 const Kernels& kernels();
+// The same or, for a very narrow layer and unless select_isa was called, those of shorter vectors.
+const Kernels& kernels_for(const Stack& stack, int element_bytes);
+
+template <class T>
+const TypedKernels<T>& kernels_for(const Stack& stack) {
+  const Kernels& chosen = kernels_for(stack, sizeof(T));
+  if constexpr (std::is_same_v<T, float>)
+    return chosen.float32;
+  else
+    return chosen.float64;
+}
 
 // The most float32 GFLOP/s that the selected instruction set reaches on this many threads.
 double measure_fma_peak(int threads);

@@ -29,7 +29,7 @@ PYRNN_INLINE Exponential<T> exponential(Vec<T> x) {
   const V shifted = multiply_add(x, rate * std::numbers::log2e_v<T>, shifter);
   const V r = multiply_add(shifted - shifter, -std::numbers::ln2_v<T> / rate, x);
 
-  const auto polynomial = [r](T leading, auto... rest) __attribute__((always_inline)) {
+  const auto polynomial = [r](T leading, auto... rest) PYRNN_LAMBDA {
     T power = rate;
     ((void(rest), power *= rate), ...);
     V value = leading * power;
@@ -55,12 +55,17 @@ PYRNN_INLINE Vec<T> sigmoid(Vec<T> x) {
   return 1 / multiply_add(scale, multiply_add(r, slope, 1), 1);
 }
 
-// tanh x = m / (m + 2) with m = e^2x - 1, which has no cancellation near zero.
+// With m = e^2|x| - 1, tanh |x| is m / (m + 2), which has no cancellation near zero. Near one it is
+// 1 - 2 / (m + 2), which rounds only once: the derivative 1 - tanh^2 magnifies every error there.
 template <class T>
 PYRNN_INLINE Vec<T> tanh(Vec<T> x) {
-  const auto [scale, r, slope] = exponential<2>(clamp(x, -20, 20));
-  const Vec<T> m = multiply_add(scale * r, slope, scale - 1);
-  return m / (m + 2);
+  using V = Vec<T>;
+  const V magnitude = at_most(abs(x), 20);
+  const auto [scale, r, slope] = exponential<2>(magnitude);
+  const V m = multiply_add(scale * r, slope, scale - 1);
+  const auto near_one = magnitude > T(0.55);
+  const V quotient = select(near_one, V(2), m) / (m + 2);
+  return with_sign_of(x, select(near_one, 1 - quotient, quotient));
 }
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

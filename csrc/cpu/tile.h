@@ -54,8 +54,8 @@ struct PanelProduct {
 };
 
 template <class T, bool left_transposed, int rows, int vectors>
-[[gnu::flatten]] PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
-                                                 const char*& upcoming) {
+PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
+                                const char*& upcoming) {
   using V = Vec<T>;
   // A small tile has too few independent sums to hide the latency of an addition.
   constexpr int chains = rows * vectors <= 4 ? 2 : 1;
@@ -66,7 +66,7 @@ template <class T, bool left_transposed, int rows, int vectors>
   const Strided<const T> addend = p.addend.from(first_row, 0);
   const Strided<T> result = p.result.from(first_row, 0);
   if (rows > 2 && p.depth >= 64) {
-    unrolled<rows>([&](auto r) {
+    unrolled<rows>([&](auto r) PYRNN_LAMBDA {
       for (int byte = 0; byte < vectors * vector_bytes; byte += cache_line)
         prefetch(result.row(r), byte);
     });
@@ -77,14 +77,15 @@ template <class T, bool left_transposed, int rows, int vectors>
   const int64_t depth_stride = left_transposed ? p.left.stride : 1;
   const T* panel = p.panel;
   const T* left;
-  const auto accumulate = [&](auto k) {
+  const auto accumulate = [&](auto k) PYRNN_LAMBDA {
     constexpr int chain = k % chains;
     V right[vectors];
-    unrolled<vectors>([&](auto v) { right[v] = V::load(panel + v * V::lanes); });
-    unrolled<rows>([&](auto r) {
+    unrolled<vectors>([&](auto v) PYRNN_LAMBDA { right[v] = V::load(panel + v * V::lanes); });
+    unrolled<rows>([&](auto r) PYRNN_LAMBDA {
       const V value = left[r * row_stride];
-      unrolled<vectors>(
-          [&](auto v) { sums[chain][r][v] = multiply_add(value, right[v], sums[chain][r][v]); });
+      unrolled<vectors>([&](auto v) PYRNN_LAMBDA {
+        sums[chain][r][v] = multiply_add(value, right[v], sums[chain][r][v]);
+      });
     });
     if constexpr (left_transposed) prefetch(left, 2 * cache_line);
     panel += vectors * V::lanes;
@@ -95,7 +96,8 @@ template <class T, bool left_transposed, int rows, int vectors>
     for (int64_t k = p.depth / turn; k > 0; --k) {
       unrolled<turn>(accumulate);
       if constexpr (!left_transposed && upcoming_lines > 0) {
-        unrolled<upcoming_lines>([&](auto line) { prefetch(upcoming, line * cache_line); });
+        unrolled<upcoming_lines>([&](auto line)
+                                     PYRNN_LAMBDA { prefetch(upcoming, line * cache_line); });
         upcoming += turn * vectors * vector_bytes / 4;
       }
     }
@@ -105,11 +107,11 @@ template <class T, bool left_transposed, int rows, int vectors>
 
   // Only a weight gradient's rows end inside a vector; all others are padded.
   const int64_t last_lanes = left_transposed ? p.columns - (vectors - 1) * V::lanes : V::lanes;
-  const auto store = [&](auto adds, int64_t last_count) {
+  const auto store = [&](auto adds, int64_t last_count) PYRNN_LAMBDA {
     const T* from = addend.data;
     T* to = result.data;
-    unrolled<rows>([&](auto r) {
-      unrolled<vectors>([&](auto v) {
+    unrolled<rows>([&](auto r) PYRNN_LAMBDA {
+      unrolled<vectors>([&](auto v) PYRNN_LAMBDA {
         const int64_t count = v == vectors - 1 ? last_count : V::lanes;
         V sum = sums[0][r][v];
         if constexpr (chains == 2) sum = sum + sums[1][r][v];

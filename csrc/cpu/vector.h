@@ -33,6 +33,9 @@ constexpr int vector_bytes = 16, vector_registers = 16;
 constexpr int vector_bytes = 16, vector_registers = 32;
 #endif
 
+// For lambdas that work on registers: one that is not inlined would put its values in memory.
+#define PYRNN_LAMBDA __attribute__((always_inline))
+
 template <class Element, int count>
 struct RawVector {
   typedef Element type __attribute__((vector_size(count * sizeof(Element))));
@@ -43,7 +46,7 @@ struct RawVector {
 // Calls body(0), body(1), ... with compile-time indices, so that arrays stay in registers.
 template <int count, class Body>
 PYRNN_INLINE void unrolled(Body body) {
-  [&]<int... i>(std::integer_sequence<int, i...>) __attribute__((always_inline)) {
+  [&]<int... i>(std::integer_sequence<int, i...>) PYRNN_LAMBDA {
     (body(std::integral_constant<int, i>{}), ...);
   }(std::make_integer_sequence<int, count>{});
 }
@@ -111,8 +114,13 @@ struct Vec {
       _mm512_mask_storeu_pd(to, (1u << count) - 1, raw);
 #else
     // AVX2's masked store is slower than this on AMD processors.
-    for (int i = 0; i < lanes - 1; ++i) {
-      if (i < count) to[i] = raw[i];
+    T values[lanes];
+    store(values);
+    int64_t done = 0;
+#pragma GCC unroll 4
+    for (int run = lanes / 2; run > 0; run /= 2) {
+      if (count & run) std::memcpy(to + done, values + done, run * sizeof(T));
+      done += count & run;
     }
 #endif
   }
@@ -127,16 +135,35 @@ struct Vec {
   friend PYRNN_INLINE Mask operator>=(Vec a, Vec b) { return a.raw >= b.raw; }
   friend PYRNN_INLINE Vec select(Mask mask, Vec a, Vec b) { return mask ? a.raw : b.raw; }
 
-  // NaN passes through: x86's min and max return their second operand when either is NaN.
-  friend PYRNN_INLINE Vec clamp(Vec x, Vec low, Vec high) {
+  static PYRNN_INLINE Mask sign_bits(Vec x) { return Mask(x.raw) & Mask(Vec(T(-0.0)).raw); }
+  friend PYRNN_INLINE Vec abs(Vec x) { return Raw(Mask(x.raw) & ~Mask(Vec(T(-0.0)).raw)); }
+  friend PYRNN_INLINE Vec with_sign_of(Vec x, Vec magnitude) {
+    return Raw(Mask(magnitude.raw) | sign_bits(x));
+  }
+
+  // NaN in x passes through: x86's min and max return their second operand when either is NaN.
+  friend PYRNN_INLINE Vec at_most(Vec x, Vec high) {
 #ifdef PYRNN_X86
     if constexpr (single)
-      return Raw(PYRNN_X86(min_ps)(high.raw, PYRNN_X86(max_ps)(low.raw, x.raw)));
+      return Raw(PYRNN_X86(min_ps)(high.raw, x.raw));
     else
-      return Raw(PYRNN_X86(min_pd)(high.raw, PYRNN_X86(max_pd)(low.raw, x.raw)));
+      return Raw(PYRNN_X86(min_pd)(high.raw, x.raw));
 #else
-    return select(x < low, low, select(x > high, high, x));
+    return select(x > high, high, x);
 #endif
+  }
+  friend PYRNN_INLINE Vec at_least(Vec x, Vec low) {
+#ifdef PYRNN_X86
+    if constexpr (single)
+      return Raw(PYRNN_X86(max_ps)(low.raw, x.raw));
+    else
+      return Raw(PYRNN_X86(max_pd)(low.raw, x.raw));
+#else
+    return select(x < low, low, x);
+#endif
+  }
+  friend PYRNN_INLINE Vec clamp(Vec x, Vec low, Vec high) {
+    return at_most(at_least(x, low), high);
   }
 
   // a * b + c. Explicit, since compilers decline to fuse a chain of these for some processors.
@@ -160,7 +187,7 @@ constexpr int lanes = Vec<T>::lanes;
 template <int distance, class T>
 PYRNN_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
   constexpr int n = lanes<T>;
-  [&]<int... i>(std::integer_sequence<int, i...>) __attribute__((always_inline)) {
+  [&]<int... i>(std::integer_sequence<int, i...>) PYRNN_LAMBDA {
 #ifdef __clang__
 #define PYRNN_SHUFFLE(index) __builtin_shufflevector(a.raw, b.raw, (index)...)
 #else
@@ -175,30 +202,33 @@ PYRNN_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
 
 template <class T, int distance = lanes<T> / 2>
 PYRNN_INLINE void transpose(Vec<T>* square) {
-  unrolled<lanes<T>>([&](auto i) __attribute__((always_inline)) {
+  unrolled<lanes<T>>([&](auto i) PYRNN_LAMBDA {
     if constexpr ((i & distance) == 0) exchange<distance>(square[i], square[i + distance]);
   });
   if constexpr (distance > 1) transpose<T, distance / 2>(square);
 }
 
-// Lane i of the result is the sum of square[i]'s lanes. Overwrites the square.
-template <class T, int distance = lanes<T> / 2>
-PYRNN_INLINE Vec<T> sum_each(Vec<T>* square) {
-  unrolled<distance>([&](auto i) __attribute__((always_inline)) {
-    exchange<distance>(square[i], square[i + distance]);
-    square[i] = square[i] + square[i + distance];
-  });
-  if constexpr (distance > 1) return sum_each<T, distance / 2>(square);
-  return square[0];
+// Lane i of the result is the sum of all lanes whose number leaves the same remainder by `period`.
+template <int period = 1, class T, int distance = lanes<T> / 2>
+PYRNN_INLINE Vec<T> sum_lanes(Vec<T> a) {
+  if constexpr (distance < period) {
+    return a;
+  } else {
+    Vec<T> b = a;
+    exchange<distance>(a, b);
+    return sum_lanes<period, T, distance / 2>(a + b);
+  }
 }
 
-// The sum of the lanes, in every lane.
-template <class T, int distance = lanes<T> / 2>
-PYRNN_INLINE Vec<T> sum_lanes(Vec<T> a) {
-  Vec<T> b = a;
-  exchange<distance>(a, b);
-  if constexpr (distance > 1) return sum_lanes<T, distance / 2>(a + b);
-  return a + b;
+// Lane i of the result is the sum of vectors[i]'s lanes. Overwrites the vectors.
+template <int count, class T, int distance = count / 2>
+PYRNN_INLINE Vec<T> sum_each(Vec<T>* vectors) {
+  unrolled<distance>([&](auto i) PYRNN_LAMBDA {
+    exchange<distance>(vectors[i], vectors[i + distance]);
+    vectors[i] = vectors[i] + vectors[i + distance];
+  });
+  if constexpr (distance > 1) return sum_each<count, T, distance / 2>(vectors);
+  return sum_lanes<count>(vectors[0]);
 }
 
 template <class T>

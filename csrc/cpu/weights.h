@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cells/program.h"
+#include "cpu/dots.h"
 #include "cpu/scratch.h"
 #include "cpu/tile.h"
 
@@ -56,9 +57,12 @@ class Weights {
     }
   }
 
-  // result = addend + product, where both point at the first produced field. Writes whole vectors.
+  // result = addend + product, where both point at the first produced field. Rows of the result
+  // must be padded to whole vectors.
   void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result) {
-    if (in_place_) return multiply_in_place(left, rows, addend, result);
+    if constexpr (forward) {
+      if (in_place_) return multiply_in_place(left, rows, addend, result);
+    }
     // Going back and forth finds the end of the last pass still in the cache.
     reversed_ = !reversed_;
     for (int64_t n = 0; n < count_; ++n) {
@@ -141,13 +145,14 @@ class Weights {
 
   // Up to a vector's worth of rows become one vector per column.
   static void transpose_strip(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to) {
-    const auto transpose_square = [&](int64_t k, int64_t valid_rows, int64_t valid_columns) {
+    const auto transpose_square = [&](int64_t k, int64_t valid_rows,
+                                      int64_t valid_columns) PYRNN_LAMBDA {
       V square[V::lanes];
-      unrolled<V::lanes>([&](auto r) {
+      unrolled<V::lanes>([&](auto r) PYRNN_LAMBDA {
         square[r] = r < valid_rows ? V::load(from.row(r) + k, valid_columns) : V(0);
       });
       transpose(square);
-      unrolled<V::lanes>([&](auto c) {
+      unrolled<V::lanes>([&](auto c) PYRNN_LAMBDA {
         if (c < valid_columns) square[c].store(to.row(k + c));
       });
     };
@@ -160,58 +165,17 @@ class Weights {
 
   void multiply_in_place(Strided<const T> left, int64_t rows, Strided<const T> addend,
                          Strided<T> result) const {
-    constexpr int most_rows = vector_registers / 8;
     for (int block = 0; block < produced_.blocks; ++block) {
-      for (int64_t unit = own_.begin; unit < own_.end; unit += V::lanes) {
-        const Strided<const T> weights = matrix_.from(produced_.index(block, unit), 0);
-        const int64_t column = block * produced_.pitch + unit;
-        int64_t row = 0;
-        const auto take_rows = [&]<int count>() {
-          for (; row + count <= rows; row += count) {
-            dot_rows<count>(left.from(row, 0), weights, own_.end - unit, addend.from(row, column),
-                            result.from(row, column));
-          }
-        };
-        take_rows.template operator()<most_rows>();
-        if constexpr (most_rows > 2) take_rows.template operator()<2>();
-        take_rows.template operator()<1>();
-      }
-    }
-  }
-
-  // One result vector for each of `rows` rows, from a vector's worth of weight rows.
-  template <int rows>
-  [[gnu::flatten, gnu::noinline]] void dot_rows(Strided<const T> left, Strided<const T> weights,
-                                                int64_t valid, Strided<const T> addend,
-                                                Strided<T> result) const {
-    constexpr int together = std::min(4, V::lanes);
-    V squares[rows][V::lanes];
-    for (int first = 0; first < V::lanes; first += together) {
-      V sums[rows][together] = {};
-      const T* weight_rows[together];
-      unrolled<together>(
-          [&](auto w) { weight_rows[w] = weights.row(std::min<int64_t>(first + w, valid - 1)); });
-      for (int block = 0; block < summed_.blocks; ++block) {
-        const Strided<const T> values = left.from(0, block * summed_.pitch);
-        const int64_t offset = summed_.index(block, 0), size = summed_.size;
-        const auto accumulate = [&](int64_t k, int64_t count) {
-          V x[rows];
-          unrolled<rows>([&](auto r) { x[r] = V::load(values.row(r) + k, count); });
-          unrolled<together>([&](auto w) {
-            const V weight = V::load(weight_rows[w] + offset + k, count);
-            unrolled<rows>([&](auto r) { sums[r][w] = multiply_add(x[r], weight, sums[r][w]); });
-          });
-        };
-        int64_t k = 0;
-        for (; k + V::lanes <= size; k += V::lanes) accumulate(k, V::lanes);
-        if (k < size) accumulate(k, size - k);
-      }
-      unrolled<rows>(
-          [&](auto r) { unrolled<together>([&](auto w) { squares[r][first + w] = sums[r][w]; }); });
-    }
-    for (int r = 0; r < rows; ++r) {
-      const V sum = sum_each(squares[r]);
-      (addend.data ? sum + V::load(addend.row(r)) : sum).store(result.row(r));
+      const int64_t column = block * produced_.pitch + own_.begin;
+      multiply_by_dots<T>({.left = left,
+                           .depth = summed_.size,
+                           .segments = summed_.blocks,
+                           .segment_pitch = summed_.pitch,
+                           .weights = matrix_.from(produced_.index(block, own_.begin), 0),
+                           .columns = own_.size(),
+                           .addend = addend.from(0, column),
+                           .result = result.from(0, column)},
+                          rows);
     }
   }
 
