@@ -49,8 +49,10 @@ pybind11_add_module(_C
   csrc/bindings/tensors.cpp
   csrc/cells/program.cpp
   csrc/cpu/dispatch.cpp
+  csrc/cpu/pages.cpp
   csrc/cpu/plan.cpp
   csrc/cpu/scratch.cpp
+  csrc/cpu/tape_memory.cpp
   csrc/cpu/threads.cpp
   csrc/schedule.cpp)
 target_compile_definitions(_C PRIVATE PYRNN_VERSION="${SKBUILD_PROJECT_VERSION}")

@@ -39,7 +39,7 @@ py::list forward(const Stack& stack, int layout, py::handle schedule, py::handle
       call.final[i] = static_cast<T*>(given.tensors.allocate(results, given.state_shape(i)));
     }
     if (keep_tape)
-      call.tape = static_cast<T*>(given.tensors.allocate(results, given.tape_shape<T>()));
+      call.tape = static_cast<T*>(given.tensors.allocate_tape(results, given.tape_shape<T>()));
     {
       const py::gil_scoped_release released;
       cpu::kernels_for<T>(stack).forward(call);

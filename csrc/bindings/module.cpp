@@ -10,6 +10,7 @@
 #include "checked.h"
 #include "cpu/kernels.h"
 #include "cpu/plan.h"
+#include "cpu/tape_memory.h"
 #include "cpu/threads.h"
 
 namespace pyrnn::bindings {
@@ -183,6 +184,10 @@ PYBIND11_MODULE(_C, module) {
   bind_stack(module);
   bind_schedule(module);
   bind_planner(module);
+  py::class_<cpu::TapeMemory>(module, "TapeMemory", py::buffer_protocol())
+      .def_buffer([](const cpu::TapeMemory& memory) {
+        return py::buffer_info(memory.data(), memory.bytes);
+      });
   py::class_<Stream>(module, "Stream")
       .def(py::init<const Stack&, const py::sequence&, const py::sequence&, int64_t, bool>())
       .def("advance", &Stream::advance);

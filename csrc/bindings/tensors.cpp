@@ -3,7 +3,7 @@
 #include <pybind11/gil_safe_call_once.h>
 
 #include "checked.h"
-#include "cpu/scratch.h"
+#include "cpu/tape_memory.h"
 
 namespace pyrnn::bindings {
 namespace {
@@ -197,12 +197,25 @@ void* Tensors::strided(py::handle tensor, const Shape& shape, const char* name, 
   return pointer(tensor, shape, name);
 }
 
+void* Tensors::allocate_tape(py::list& results, const Shape& shape) {
+  const int64_t bytes = bytes_of(shape);
+  if (bytes < cpu::TapeMemory::smallest_bytes) return allocate(results, shape);
+  auto memory = std::make_unique<cpu::TapeMemory>(bytes);
+  void* data = memory->data();
+  results.append(torch().module.attr("frombuffer")(std::move(memory), py::arg("dtype") = dtype_));
+  return data;
+}
+
+int64_t Tensors::bytes_of(const Shape& shape) const {
+  return elements(shape) * (is_double_ ? sizeof(double) : sizeof(float));
+}
+
 void* Tensors::allocate(py::list& results, const Shape& shape) {
   return allocate(results, shape, contiguous_strides_of(shape));
 }
 
 void* Tensors::allocate(py::list& results, const Shape& shape, const Shape& strides) {
-  const int64_t bytes = elements(shape) * (is_double_ ? sizeof(double) : sizeof(float));
+  const int64_t bytes = bytes_of(shape);
   const py::object tensor =
       call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides));
   results.append(tensor);

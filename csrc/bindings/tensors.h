@@ -76,8 +76,10 @@ class Tensors {
   // These append a new uninitialised tensor to `results`.
   void* allocate(py::list& results, const Shape& shape);
   void* allocate(py::list& results, const Shape& shape, const Shape& strides);
+  void* allocate_tape(py::list& results, const Shape& shape);
 
  private:
+  int64_t bytes_of(const Shape& shape) const;
   py::handle checked(py::handle tensor, const Shape& shape, const char* name);
   py::handle keep(py::object copy);
 

@@ -14,6 +14,7 @@
 // then add to it. The grad of any other operand is left at zero once it has been read.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -99,6 +100,11 @@ class Program {
   // W_ih x and W_hh h' with their biases. Layer norm declares gain_ih and gain_hh.
   void add_input_and_recurrent(const Fields& input_sums, const Fields& recurrent_sums,
                                bool layer_norm);
+
+  // Whether an operand comes from the previous step, as opposed to an earlier phase of this one.
+  bool is_state(const Fields& operand) const {
+    return operand.first <= std::max(states.back().first, recurrent_operand);
+  }
 
   static constexpr int weight_ih = 0, weight_hh = 1, bias_ih = 2, bias_hh = 3;
 

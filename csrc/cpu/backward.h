@@ -35,6 +35,7 @@ class BackwardSweep : Sweep<T> {
       : Base(call, plan, assignment, team),
         call_(call),
         buffers_(buffers),
+        wants_initial_(call.d_initial != States<T>{}),
         own_inputs_(buffers.d_input.data ? team.slice<T>(input_size) : Range{}),
         grads_(take_rows(group_rows, layout.grad_stride)),
         kept_grads_(take_rows(call.stack.zoneout > 0 ? group_rows : 0, layout.grad_stride)),
@@ -137,6 +138,9 @@ class BackwardSweep : Sweep<T> {
       ((1 - kept) * grad).store(grads_.row(row) + offset);
     });
 
+    const int64_t earlier_rows = step > 0 && !replay_ ? group.level_rows(step - 1) : 0;
+    const Upcoming earlier_level =
+        this->tape_to_fetch(at.tape.from(-earlier_rows, 0), earlier_rows);
     auto weights = step_weights_.rbegin();
     Operation::Kind previous = Operation::pointwise;
     for (auto it = program.operations.rbegin(); it != program.operations.rend(); ++it) {
@@ -144,8 +148,11 @@ class BackwardSweep : Sweep<T> {
       this->sync_before(operation, previous);
       if (operation.kind == Operation::product) {
         const Strided<T> grad = grads_.from(0, operation.operand.first * pitch);
-        (weights++)->multiply(at.sum_grads.from(0, operation.result.first * pitch), rows, grad,
-                              grad);
+        if (step > 0 || wants_initial_ || !program.is_state(operation.operand)) {
+          weights->multiply(at.sum_grads.from(0, operation.result.first * pitch), rows, grad, grad,
+                            earlier_level);
+        }
+        ++weights;
       } else if (operation.kind == Operation::normalise) {
         normalise_backward(operation, layout, at, rows, own(operation.result));
       } else {
@@ -248,6 +255,7 @@ class BackwardSweep : Sweep<T> {
     const Strided<T> gradient{buffers_.d_parameters[index], operand.units()};
     const Range units = own(result);
     if (!gradient.data || units.size() == 0) return;
+    Upcoming nothing;
     for (int block = 0; block < operand.blocks; ++block) {
       Range{0, operand.size}.for_each_part(panel_width<T>, V::lanes, [&](Range columns) {
         const int64_t width = round_up(columns.size(), V::lanes);
@@ -265,7 +273,7 @@ class BackwardSweep : Sweep<T> {
                .columns = columns.size(),
                .addend = first_chunk_ ? Strided<T>{} : part,
                .result = part},
-              units.size());
+              units.size(), nothing);
         }
       });
     }
@@ -273,6 +281,7 @@ class BackwardSweep : Sweep<T> {
 
   const BackwardCall<T>& call_;
   const BackwardBuffers<T> buffers_;
+  const bool wants_initial_;
   const Range own_inputs_;
   const Strided<T> grads_, kept_grads_;       // of one group's operand fields
   const Strided<T> input_grads_, sum_grads_;  // of one chunk

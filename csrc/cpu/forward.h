@@ -103,7 +103,8 @@ class ForwardSweep : Sweep<T> {
       for (Strided<T> sums = sums_; step < chunk_end; ++step) {
         const Strided<T> next = keeps_levels ? level.from(group.level_rows(step), 0)
                                              : first.from(step % 2 ? 0 : group_rows, 0);
-        run_step(group, step, {level, next, sums, this->multipliers(), pitch});
+        run_step(group, step, {level, next, sums, this->multipliers(), pitch},
+                 this->tape_to_fetch(next, keeps_levels ? group.active(step) : 0));
         visit_level(step + 1, next);
         sums = sums.from(group.active(step), 0);
         level = next;
@@ -149,7 +150,7 @@ class ForwardSweep : Sweep<T> {
     }
   }
 
-  void run_step(const Group& group, int64_t step, const ForwardRows<T>& at) {
+  void run_step(const Group& group, int64_t step, const ForwardRows<T>& at, Upcoming next_level) {
     const int64_t rows = group.active(step);
     this->clear_at_resets(group, step, at.tape);
     const Strided<T> dropped = at.tape.from(0, program.recurrent_operand * pitch);
@@ -165,7 +166,7 @@ class ForwardSweep : Sweep<T> {
       if (operation.kind == Operation::product) {
         const Strided<T> result = at.sums.from(0, operation.result.first * pitch);
         (weights++)->multiply(at.tape.from(0, operation.operand.first * pitch), rows, result,
-                              result);
+                              result, next_level);
       } else if (operation.kind == Operation::normalise) {
         normalise(operation, layout, at, rows, units);
       } else {

@@ -43,14 +43,15 @@ template <class T>
     const T* raw = step.sums.row(row) + fields.first * pitch;
     T* result = step.sums.row(row) + operation.result.first * pitch;
     T* saved = step.tape.row(row) + operation.saved * pitch;
-    const V mean = mean_over<T>(fields, pitch, [&](int64_t i) { return V::load(raw + i); });
-    const V variance = mean_over<T>(fields, pitch, [&](int64_t i) {
+    const V mean =
+        mean_over<T>(fields, pitch, [&](int64_t i) PYRNN_LAMBDA { return V::load(raw + i); });
+    const V variance = mean_over<T>(fields, pitch, [&](int64_t i) PYRNN_LAMBDA {
       const V centred = V::load(raw + i) - mean;
       return centred * centred;
     });
     const T scale = 1 / std::sqrt(variance.raw[0] + static_cast<T>(layer_norm_epsilon));
     if (own.begin == 0) step.tape.row(row)[layout.statistics + operation.statistic] = scale;
-    for_own_vectors<T>(fields, pitch, own, [&](int64_t i) {
+    for_own_vectors<T>(fields, pitch, own, [&](int64_t i) PYRNN_LAMBDA {
       const V normalised = (V::load(raw + i) - mean) * scale;
       normalised.store(saved + i);
       multiply_add(V::load(gain + i), normalised, V::load(result + i)).store(result + i);
@@ -70,11 +71,14 @@ template <class T>
     const T* d_result = step.sum_grads.row(row) + operation.result.first * pitch;
     const T* saved = step.tape.row(row) + operation.saved * pitch;
     const V scale = step.tape.row(row)[layout.statistics + operation.statistic];
-    const auto d_normalised = [&](int64_t i) { return V::load(d_result + i) * V::load(gain + i); };
+    const auto d_normalised = [&](int64_t i) PYRNN_LAMBDA {
+      return V::load(d_result + i) * V::load(gain + i);
+    };
     const V mean = mean_over<T>(fields, pitch, d_normalised);
-    const V slope = mean_over<T>(fields, pitch,
-                                 [&](int64_t i) { return d_normalised(i) * V::load(saved + i); });
-    for_own_vectors<T>(fields, pitch, own, [&](int64_t i) {
+    const V slope = mean_over<T>(fields, pitch, [&](int64_t i) PYRNN_LAMBDA {
+      return d_normalised(i) * V::load(saved + i);
+    });
+    for_own_vectors<T>(fields, pitch, own, [&](int64_t i) PYRNN_LAMBDA {
       ((d_normalised(i) - mean - V::load(saved + i) * slope) * scale).store(d_raw + i);
     });
   }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace pyrnn::cpu {
 namespace {
@@ -14,7 +15,7 @@ constexpr double own_cache_bytes_per_cycle = 48;  // streaming weights
 constexpr double shared_cache_bytes_per_cycle = 20;
 constexpr double lay_out_bytes_per_cycle = 10;
 constexpr double pointwise_cycles = 15;  // per vector of sums
-constexpr double barrier_cycles = 700;
+constexpr double barrier_cycles = 300, barrier_cycles_per_member = 50;
 // Of state that another core wrote: about 15 where the cores share a cache, 100 where they do not.
 constexpr double exchange_cycles_per_line = 40;
 constexpr double wake_cycles = 8000;  // for the pool
@@ -35,16 +36,20 @@ Load load_of_member(const Stack& stack, const Machine& machine, int team_size) {
   Load load;
   const double inputs = stack.input_size + (stack.layers - 1.0) * stack.output_size();
   load.input_weight_bytes = inputs / stack.layers * own_bytes(program.input_result);
+  Operation::Kind previous = Operation::pointwise;
   for (const Operation& operation : program.operations) {
+    const bool waits = std::exchange(previous, operation.kind) != operation.kind;
     if (operation.kind == Operation::pointwise) continue;
     load.sum_vectors += own_bytes(operation.result) / machine.vector_bytes;
     if (operation.kind == Operation::product) {
       load.recurrent_weight_bytes += operation.operand.units() * own_bytes(operation.result);
     }
     if (team_size > 1) {
-      load.barriers += 1;
-      load.exchanged_lines += (operation.operand.units() + operation.result.units()) / 2.0 *
-                              machine.element_bytes / cache_line;
+      load.barriers += waits;
+      // The mean of what forward and backward read. A normalisation's plain pass counts half.
+      const bool product = operation.kind == Operation::product;
+      load.exchanged_lines += (operation.operand.units() + product * operation.result.units()) /
+                              2.0 * machine.element_bytes / cache_line;
     }
   }
   return load;
@@ -88,7 +93,7 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
         purpose == Purpose::streaming || rows <= 8 ? 0 : weight_bytes / lay_out_bytes_per_cycle;
     const double pass =
         recurrent + first_read_cycles - stream_cycles + lay_out +
-        steps * load.barriers * barrier_cycles +
+        steps * load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size) +
         rows * (load.input_weight_bytes * cycles_per_byte + load.sum_vectors * pointwise_cycles +
                 load.exchanged_lines * exchange_cycles_per_line);
     slowest =

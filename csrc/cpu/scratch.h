@@ -2,15 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 #include <vector>
 
-namespace pyrnn::cpu {
+#include "cpu/pages.h"
 
-// Asks for huge pages under a large buffer that is about to be written for the first time. Faulting
-// it in by small pages can take as long as the arithmetic.
-void prefer_huge_pages(void* data, int64_t bytes);
+namespace pyrnn::cpu {
 
 // A stack allocator. It keeps its memory, up to a limit, from one call to the next, since fresh
 // memory costs page faults. Nothing in it is read again after the call that wrote it.
@@ -38,13 +34,11 @@ class Scratch {
   };
 
  private:
-  using Block = std::unique_ptr<char, decltype(&std::free)>;
-  static Block allocate(int64_t bytes);
   void* take_bytes(int64_t bytes);
 
-  Block kept_{nullptr, &std::free};
-  std::vector<Block> overflow_;
-  int64_t capacity_ = 0, used_ = 0, overflow_bytes_ = 0, most_wanted_ = 0;
+  Pages kept_;
+  std::vector<Pages> overflow_;
+  int64_t used_ = 0, overflow_bytes_ = 0, most_wanted_ = 0;
 };
 
 }  // namespace pyrnn::cpu

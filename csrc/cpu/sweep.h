@@ -78,12 +78,16 @@ class Sweep {
     team.sync();  // the first member's scratch holds what the team shares
   }
 
-  // The others' units are needed by an operation that reads whole rows, unless it is a product
-  // after a product: then it reads nothing that the last one wrote.
+  // Products and normalisations read whole rows, so they wait for the others' units. One that
+  // follows another of its kind reads nothing that the other wrote.
   void sync_before(const Operation& operation, Operation::Kind& previous) {
-    const bool both_products = operation.kind == Operation::product && previous == operation.kind;
-    if (operation.kind != Operation::pointwise && !both_products) team.sync();
+    if (operation.kind != Operation::pointwise && operation.kind != previous) team.sync();
     previous = operation.kind;
+  }
+
+  // A long tape comes from main memory. A team would take each other's parts of it away.
+  Upcoming tape_to_fetch(Strided<const T> level, int64_t count) const {
+    return count > 0 && team.size == 1 ? Upcoming(level.data, count * level.stride) : Upcoming();
   }
 
   // visit(row, features) for each sequence that is active at a step.

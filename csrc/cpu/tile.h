@@ -24,6 +24,17 @@ PYRNN_INLINE void prefetch(const void* base, int64_t bytes) {
   __builtin_prefetch(static_cast<const char*>(base) + bytes, 0, 2);
 }
 
+// Memory that is needed next, which tiles fetch bit by bit while they compute.
+struct Upcoming {
+  template <class T>
+  Upcoming(const T* data, int64_t count)
+      : next(reinterpret_cast<const char*>(data)), end(next + count * sizeof(T)) {}
+  Upcoming() = default;
+
+  const char* next = nullptr;
+  const char* end = nullptr;
+};
+
 // A matrix with rows `stride` apart. As an addend, a null one is zero and stride 0 repeats a row.
 template <class T>
 struct Strided {
@@ -49,8 +60,6 @@ struct PanelProduct {
   int64_t columns;
   Strided<const T> addend;
   Strided<T> result;
-  // The panel that is needed next. Each tile fetches a quarter of it.
-  const char* upcoming = nullptr;
 };
 
 template <class T, bool left_transposed, int rows, int vectors>
@@ -127,22 +136,25 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
 
 template <class T, bool left_transposed, int rows, int vectors>
 [[gnu::noinline]] void multiply_tiles(const PanelProduct<T>& p, int64_t first_row, int64_t tiles,
-                                      const char*& upcoming) {
+                                      Upcoming& upcoming) {
   const PanelProduct<T> product = p;  // a copy that the stores cannot alias
-  const char* cursor = upcoming;
   for (int64_t tile = 0; tile < tiles; ++tile) {
+    // With nothing left to fetch, a tile fetches what it reads anyway.
+    const char* own_panel = reinterpret_cast<const char*>(product.panel);
+    const bool fetches = upcoming.next < upcoming.end;
+    const char* cursor = fetches ? upcoming.next : own_panel;
     multiply_tile<T, left_transposed, rows, vectors>(product, first_row + tile * rows, cursor);
+    if (fetches) upcoming.next = cursor;
   }
-  upcoming = cursor;
 }
 
 template <class T, bool left_transposed, int vectors>
-void multiply_panel_of(const PanelProduct<T>& p, int64_t rows) {
+void multiply_panel_of(const PanelProduct<T>& p, int64_t rows, Upcoming& upcoming) {
   constexpr int most = tile_rows(vectors);
   static constexpr auto by_height = []<int... r>(std::integer_sequence<int, r...>) {
     return std::array{&multiply_tiles<T, left_transposed, r + 1, vectors>...};
   }(std::make_integer_sequence<int, most>{});
-  const char* upcoming = p.upcoming ? p.upcoming : reinterpret_cast<const char*>(p.panel);
+
   if (rows <= most) return by_height[rows - 1](p, 0, 1, upcoming);
   // Tiles of nearly equal height, since a low remainder would be bound by its loads.
   const int64_t tiles = ceil_div(rows, most);
@@ -153,11 +165,11 @@ void multiply_panel_of(const PanelProduct<T>& p, int64_t rows) {
 
 // With `left_transposed`, left's rows are the summed axis. Needs at least one row and column.
 template <bool left_transposed, class T>
-void multiply_panel(const PanelProduct<T>& p, int64_t rows) {
+void multiply_panel(const PanelProduct<T>& p, int64_t rows, Upcoming& upcoming) {
   static constexpr auto by_width = []<int... v>(std::integer_sequence<int, v...>) {
     return std::array{&multiply_panel_of<T, left_transposed, v + 1>...};
   }(std::make_integer_sequence<int, panel_vectors>{});
-  by_width[(p.columns - 1) / lanes<T>](p, rows);
+  by_width[(p.columns - 1) / lanes<T>](p, rows, upcoming);
 }
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

@@ -3,6 +3,7 @@
 
 #include "cells/program.h"
 #include "cpu/dots.h"
+#include "cpu/plan.h"
 #include "cpu/scratch.h"
 #include "cpu/tile.h"
 
@@ -53,23 +54,32 @@ class Weights {
       piece->data = data;
       if (transient_) continue;
       lay_out(*piece);
-      data += piece->blocks.size() * piece->units.size() * piece->vectors * V::lanes;
+      data += piece->elements();
     }
+    exceeds_cache_ =
+        depth * produced.blocks * own.size() * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
   }
 
   // result = addend + product, where both point at the first produced field. Rows of the result
   // must be padded to whole vectors.
-  void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result) {
+  // Fetches `upcoming` meanwhile, unless the weights are so large that they need fetching
+  // themselves.
+  void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result,
+                Upcoming upcoming = {}) {
     if constexpr (forward) {
       if (in_place_) return multiply_in_place(left, rows, addend, result);
     }
     // Going back and forth finds the end of the last pass still in the cache.
     reversed_ = !reversed_;
+    const bool fetches_pieces = !transient_ && (exceeds_cache_ || !upcoming.next);
     for (int64_t n = 0; n < count_; ++n) {
       const int64_t i = reversed_ ? count_ - 1 - n : n;
       const Piece& piece = pieces_[i];
       if (transient_) lay_out(piece);
-      const Piece& next = n + 1 == count_ ? piece : pieces_[reversed_ ? i - 1 : i + 1];
+      if (fetches_pieces && n + 1 < count_) {
+        const Piece& next = pieces_[reversed_ ? i - 1 : i + 1];
+        upcoming = {next.data, next.elements()};
+      }
       const Strided<T> part = result.from(0, piece.column);
       multiply_panel<false, T>(
           {.left = left.from(0, piece.blocks.begin * summed_.pitch + piece.units.begin),
@@ -79,9 +89,8 @@ class Weights {
            .panel = piece.data,
            .columns = piece.vectors * V::lanes,
            .addend = n < panels_ ? addend.from(0, piece.column) : Strided<const T>(part),
-           .result = part,
-           .upcoming = reinterpret_cast<const char*>(next.data)},
-          rows);
+           .result = part},
+          rows, upcoming);
     }
   }
 
@@ -93,6 +102,8 @@ class Weights {
     Range blocks, units;
     int64_t column, vectors;
     T* data;
+
+    int64_t elements() const { return blocks.size() * units.size() * vectors * V::lanes; }
   };
 
   void cut_into_pieces(Scratch& scratch) {
@@ -184,7 +195,7 @@ class Weights {
   Range own_;
   Piece* pieces_ = nullptr;
   int64_t count_ = 0, panels_ = 0;
-  bool in_place_ = false, transient_ = false, reversed_ = true;
+  bool in_place_ = false, transient_ = false, exceeds_cache_ = false, reversed_ = true;
 };
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

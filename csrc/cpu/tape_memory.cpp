@@ -1,0 +1,45 @@
+#include "cpu/tape_memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/range.h"
+
+namespace pyrnn::cpu {
+namespace {
+
+constexpr int64_t most_idle_bytes = int64_t{1} << 30;
+constexpr int64_t most_oversize = 4;
+
+// Never destroyed, since a tape may outlive static objects. Empty places have no bytes.
+std::array<Pages, 32>& idle = *new std::array<Pages, 32>;
+
+Pages take(int64_t bytes) {
+  Pages* best = nullptr;
+  for (Pages& pages : idle) {
+    const bool fits = pages.bytes() >= bytes && pages.bytes() <= most_oversize * bytes;
+    if (fits && (!best || pages.bytes() < best->bytes())) best = &pages;
+  }
+  if (best) return std::exchange(*best, {});
+  // So no more is ever held than was once in use at the same time.
+  for (Pages& pages : idle) pages = {};
+  // Room for a somewhat longer batch costs nothing until it is touched.
+  return Pages(round_up(bytes + bytes / 4, huge_page));
+}
+
+}  // namespace
+
+TapeMemory::TapeMemory(int64_t bytes) : bytes(bytes), pages_(take(bytes)) {}
+
+TapeMemory::~TapeMemory() {
+  int64_t total = pages_.bytes();
+  for (const Pages& pages : idle) total += pages.bytes();
+  const auto place = std::ranges::find(idle, 0, &Pages::bytes);
+  if (total > most_idle_bytes || place == idle.end()) return;
+  if (madvise(pages_.data(), pages_.bytes(), MADV_FREE) == 0) *place = std::move(pages_);
+}
+
+}  // namespace pyrnn::cpu
