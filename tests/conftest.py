@@ -1,11 +1,14 @@
 """Fixtures that choose an instruction set, a dtype or a thread count and put it back."""
 
+import os
+
 import pytest
 import torch
 
 import pyrnn
 
 pytest.register_assert_rewrite("support")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_configure(config):

@@ -78,6 +78,6 @@ def test_one_long_sequence_among_short_ones_is_planned_as_one_sequence():
 
 def test_weights_are_divided_until_they_fit_the_cache():
     small, large = (
-        plan_for(16, hidden=256, batch=16, cache_bytes=size) for size in (1 << 18, 1 << 22)
+        plan_for(16, hidden=512, batch=64, cache_bytes=size) for size in (1 << 18, 1 << 23)
     )
     assert small.team_size > large.team_size

@@ -49,7 +49,7 @@ py::object Stream::advance_typed(Typed<T>& typed, py::handle input, int threads)
     fail<std::invalid_argument>(
         "this stream takes a frame (", batch, ", ", inputs, ") or a chunk (",
         chunk_layout_ == Layout::batch_major ? batch + ", steps" : "steps, " + batch, ", ", inputs,
-        "), got ", std::string(py::str(py::tuple(input.attr("shape")))));
+        "), got ", std::string(py::str(py::tuple(py::list(input.attr("shape"))))));
   }
 
   ForwardCall<T> call{{stack_, schedule, {}, typed.parameters, 0, threads}};

@@ -1,4 +1,5 @@
-// Products with weights as torch stores them, for too few rows to repay laying the weights out.
+// Products with weights as torch stores them: for too few rows to repay laying the weights out, or
+// too few units to fill a vector.
 #pragma once
 
 #include "cpu/tile.h"
@@ -16,6 +17,9 @@ struct DotProducts {
   Strided<const T> addend;
   Strided<T> result;
 };
+
+template <class T>
+constexpr int dot_columns = std::min(4, lanes<T>);
 
 // Writes `columns` values a row, even where fewer are left.
 template <class T, int rows, int columns>
@@ -59,7 +63,7 @@ PYRNN_INLINE void dot_tile(const DotProducts<T>& p, int64_t row, int64_t column,
 // Rows of the result must be padded to whole vectors.
 template <class T>
 [[gnu::noinline]] void multiply_by_dots(const DotProducts<T> p, int64_t rows) {
-  constexpr int columns = std::min(4, lanes<T>);
+  constexpr int columns = dot_columns<T>;
   constexpr int most_rows = vector_registers / 8;
   for (int64_t column = 0; column < p.columns; column += columns) {
     const T* upcoming = p.weights.row(column + columns);

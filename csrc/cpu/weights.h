@@ -40,9 +40,8 @@ class Weights {
   Weights(const T* matrix, int64_t columns, const Axis& summed, const Axis& produced, Range own,
           Usage usage, Scratch& scratch)
       : matrix_{matrix, columns}, summed_(summed), produced_(produced), own_(own) {
-    // Transposing costs about four operations a weight vector; dot products, a reduction a row.
     const int64_t depth = summed.units();
-    in_place_ = forward && usage.rows * (4 * V::lanes + depth / 8) <= V::lanes / 4 * depth;
+    in_place_ = forward && dots_are_cheaper(usage.rows, depth, own.size());
     if (in_place_ || own.size() == 0) return;
     cut_into_pieces(scratch);
     // What is used once is laid out piece by piece, in a buffer that stays in the cache.
@@ -96,6 +95,15 @@ class Weights {
 
  private:
   static constexpr int64_t max_depth = 512;
+
+  // Counts vector operations. Dot products run a little slower than the tile and end in a
+  // reduction; the tile pads the units to whole vectors and needs about four operations to lay each
+  // vector out.
+  static bool dots_are_cheaper(int64_t rows, int64_t depth, int64_t units) {
+    const double dots =
+        rows * round_up(units, dot_columns<T>) * (1.15 * ceil_div(depth, V::lanes) + 4);
+    return dots <= (rows + 4.0) * ceil_div(units, V::lanes) * depth;
+  }
 
   // A panel over a part of the summed axis.
   struct Piece {
