@@ -1,26 +1,27 @@
-"""The data that every contender is given for one workload in one layout."""
+"""The data that every contender is given for one workload and one way into the library."""
 
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from benchmarks.workloads import Workload
-
-LAYOUTS = ("dense", "packed", "lengths")
+from benchmarks.workloads import RAGGED_WAYS, Workload
 
 State = Tensor | tuple[Tensor, ...]
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Case:
     workload: Workload
-    layout: str
+    way: str
     weights: dict[str, Tensor]
     input: Tensor | PackedSequence
     lengths: Tensor
+    mask: Tensor | None
     state: State | None
     output_gradient: Tensor | None
 
@@ -33,29 +34,52 @@ def values(sequence: Tensor | PackedSequence) -> Tensor:
     return sequence.data if isinstance(sequence, PackedSequence) else sequence
 
 
+def state_parts(state: State | None) -> tuple[Tensor, ...]:
+    return (state,) if isinstance(state, Tensor) else state or ()
+
+
+def pack(batch: Tensor, lengths: Tensor) -> PackedSequence:
+    return pack_padded_sequence(batch, lengths, enforce_sorted=False)
+
+
+def unpack(sequence: Tensor | PackedSequence, steps: int) -> Tensor:
+    if isinstance(sequence, PackedSequence):
+        return pad_packed_sequence(sequence, total_length=steps)[0]
+    return sequence
+
+
 def random_lengths(workload: Workload) -> Tensor:
     return torch.randint(math.ceil(workload.steps / 8), workload.steps + 1, (workload.batch,))
 
 
-def random_state(workload: Workload) -> State:
+def scattered_mask(lengths: Tensor, steps: int) -> Tensor:
+    """As many real steps as `lengths` gives, with holes between them."""
+    return torch.rand(steps, len(lengths)).argsort(0) < lengths
+
+
+def random_state(workload: Workload, dtype: torch.dtype = torch.float32) -> State:
     leading = (workload.layers * workload.directions, workload.batch)
-    h = torch.randn(*leading, workload.state_size)
-    return (h, torch.randn(*leading, workload.hidden)) if workload.cell == "LSTM" else h
+    h = torch.randn(*leading, workload.state_size, dtype=dtype)
+    return (
+        (h, torch.randn(*leading, workload.hidden, dtype=dtype)) if workload.cell == "LSTM" else h
+    )
 
 
-def make_case(workload: Workload, layout: str, seed: int) -> Case:
+def make_case(workload: Workload, way: str, seed: int) -> Case:
     torch.manual_seed(seed)
-    dense = layout == "dense"
-    lengths = torch.full((workload.batch,), workload.steps) if dense else random_lengths(workload)
+    steps, batch = workload.steps, workload.batch
+    dtype = torch.float64 if way == "float64" else torch.float32
+    lengths = random_lengths(workload) if way in RAGGED_WAYS else torch.full((batch,), steps)
+    mask = scattered_mask(lengths, steps) if way == "mask" else None
     weights = getattr(torch.nn, workload.cell)(**workload.layer_arguments()).state_dict()
-    padded = torch.randn(workload.steps, workload.batch, workload.input)
-    packed = layout == "packed"
-    input = pack_padded_sequence(padded, lengths, enforce_sorted=False) if packed else padded
+    leading = (batch, steps) if way == "batch_first" else (steps, batch)
+    padded = torch.randn(*leading, workload.input, dtype=dtype)
+    input = pack(padded, lengths) if way == "packed" else padded
 
     output_gradient = None
     if workload.use == "train":
         values(input).requires_grad_()
-        output_gradient = torch.randn(*values(input).shape[:-1], workload.output_size)
+        output_gradient = torch.randn(*values(input).shape[:-1], workload.output_size, dtype=dtype)
     # A single step is a frame of a stream, which comes with the previous frame's state.
-    state = random_state(workload) if workload.steps == 1 else None
-    return Case(workload, layout, weights, input, lengths, state, output_gradient)
+    state = random_state(workload, dtype) if steps == 1 else None
+    return Case(workload, way, weights, input, lengths, mask, state, output_gradient)

@@ -5,11 +5,14 @@ import platform
 import re
 import subprocess
 from dataclasses import asdict
+from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 
 import pyrnn
+from benchmarks.engines import ENGINES
 from pyrnn import _C
 
 
@@ -26,6 +29,7 @@ def describe_machine() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "torch": torch.__version__,
+        "engines": {name: metadata.version(name) for name in ENGINES if find_spec(name)},
         "pyrnn": asdict(pyrnn.info()),
     }
 
@@ -34,4 +38,4 @@ def headline(machine: dict[str, Any]) -> str:
     return (
         "{cpu}, {threads} threads, FMA peak {fma_peak_gflops:.0f} GFLOP/s; "
         "pyrnn {pyrnn[version]} ({pyrnn[isa]}), torch {torch}"
-    ).format(**machine)
+    ).format(**machine) + "".join(f", {name} {v}" for name, v in machine["engines"].items())

@@ -1,13 +1,14 @@
-"""The command-line options that both benchmarks take."""
+"""The command-line options that the benchmarks share."""
 
 import argparse
 import math
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import torch
 
-from benchmarks.workloads import Workload, parse_shape, random_workloads, table_workloads
+from benchmarks.workloads import WAYS, Workload, parse_shape, random_workloads, table_workloads
 
 
 def positive_int(text: str) -> int:
@@ -22,23 +23,18 @@ def duration(text: str) -> float:
     return float(text)
 
 
-def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--only", nargs="+", metavar="NAME", help="rows of workloads.csv")
-    source.add_argument(
-        "--shape",
-        nargs="+",
-        help="such as cell=GRU,input=64,hidden=128,batch=32,steps=100; "
-        "cell (LSTM), layers (1), directions (1) and proj (0) are optional",
+def base_parser(module: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"python -m {module}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    source.add_argument("--random", type=positive_int, metavar="N", help="N random shapes")
     parser.add_argument("--seed", type=int, default=0, help="for random shapes and all data")
     parser.add_argument(
         "--seconds",
         type=duration,
-        default=1.0,
-        help="time for each side of a case, which gets three calls at least (default: 1)",
+        default=seconds,
+        help="time for each side of a case, which gets three calls at least (default: %(default)s)",
     )
     parser.add_argument(
         "--threads", type=positive_int, default=torch.get_num_threads(), help="default: torch's"
@@ -52,9 +48,42 @@ def make_parser(module: str, description: str | None) -> argparse.ArgumentParser
     return parser
 
 
+def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    """For a benchmark that runs the rows or shapes that it is given."""
+    parser = base_parser(module, description, seconds=1.0)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--only", nargs="+", metavar="NAME", help="rows of workloads.csv")
+    source.add_argument(
+        "--shape",
+        nargs="+",
+        help="such as cell=GRU,input=64,hidden=128,batch=32,steps=100; "
+        "cell (LSTM), layers (1), directions (1) and proj (0) are optional",
+    )
+    source.add_argument("--random", type=positive_int, metavar="N", help="N random shapes")
+    parser.set_defaults(ways=["dense"])
+    return parser
+
+
+def add_ways(parser: argparse.ArgumentParser, default: Sequence[str]) -> None:
+    parser.add_argument(
+        "--ways",
+        "--layouts",
+        nargs="+",
+        choices=WAYS,
+        metavar="WAY",
+        default=default,
+        help=f"any of {', '.join(WAYS)} (default: {' '.join(default)}). For `lengths` and `mask`, "
+        "torch's side packs and unpacks. `cells` loops over the *Cell classes, so it skips "
+        "bidirectional and projected rows. `stream` feeds single frames, so it skips "
+        "bidirectional and training rows. `bfloat16` is autocast",
+    )
+
+
 def choose_workloads(args: argparse.Namespace, default: Sequence[str]) -> list[Workload]:
     if args.random:
-        return random_workloads(args.random, args.seed, args.use or "train")
+        return list(
+            islice(random_workloads(args.seed, args.use or "train", args.ways), args.random)
+        )
     if args.shape:
         return [
             parse_shape(text, f"shape-{index}", args.use or "train")

@@ -56,6 +56,12 @@ def print_summaries(title: str, summaries: dict[str, Summary]) -> None:
         )
 
 
+def print_absent(absences: Iterable[dict[str, str]]) -> None:
+    reasons = {f"{name} {reason}" for absent in absences for name, reason in absent.items()}
+    if reasons:
+        print(f"\nNot timed: {'; '.join(sorted(reasons))}.")
+
+
 def draw_chart(ratios: Iterable[Ratio], label: str, title: str) -> Figure:
     """One panel of bars for each group."""
     groups = by_group(ratios)

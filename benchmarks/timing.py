@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
 
@@ -9,6 +11,23 @@ Key = TypeVar("Key")
 
 TURNS = 10
 MIN_CALLS = 3
+# Threads that were told to spin for ever must not hang the benchmark.
+MAX_WAIT_SECONDS = 1.0
+
+
+def running_threads() -> int:
+    count = 0
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            count += "State:\tR" in (thread / "status").read_text(encoding="utf-8")
+    return count
+
+
+def wait_for_other_threads() -> None:
+    """A runtime's idle threads spin for a while before they sleep, on cores that the next needs."""
+    deadline = perf_counter() + MAX_WAIT_SECONDS
+    while running_threads() > 1 and perf_counter() < deadline:
+        pass
 
 
 def time_calls(call: Callable[[], object], seconds: float, count: float) -> list[float]:
@@ -22,8 +41,13 @@ def time_calls(call: Callable[[], object], seconds: float, count: float) -> list
     return times
 
 
-def median_seconds(calls: Mapping[Key, Callable[[], object]], budget: float) -> dict[Key, float]:
-    """Gives each call about `budget` seconds, in turns, after one turn of warm-up."""
+def sample_seconds(
+    calls: Mapping[Key, Callable[[], object]], budget: float, apart: bool = False
+) -> dict[Key, list[float]]:
+    """Gives each call about `budget` seconds, in turns, after one turn of warm-up.
+
+    With `apart`, a turn starts once all other threads sleep, and an untimed call wakes its own.
+    """
     for call in calls.values():
         time_calls(call, budget / TURNS, 1)
     samples: dict[Key, list[float]] = {key: [] for key in calls}
@@ -31,7 +55,16 @@ def median_seconds(calls: Mapping[Key, Callable[[], object]], budget: float) -> 
         share = turn / TURNS
         for key, times in samples.items():
             # A call that is longer than a turn sits out the turns that it has used up.
-            times += time_calls(
-                calls[key], budget * share - sum(times), MIN_CALLS * share - len(times)
-            )
+            seconds, count = budget * share - sum(times), MIN_CALLS * share - len(times)
+            if apart and max(seconds, count) > 0:
+                wait_for_other_threads()
+                calls[key]()
+            times += time_calls(calls[key], seconds, count)
+    return samples
+
+
+def median_seconds(
+    calls: Mapping[Key, Callable[[], object]], budget: float, apart: bool = False
+) -> dict[Key, float]:
+    samples = sample_seconds(calls, budget, apart)
     return {key: statistics.median(times) for key, times in samples.items()}

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import pyrnn
 from benchmarks.call import Call, check_agreement
-from benchmarks.cases import Case, make_case, random_lengths, values
+from benchmarks.cases import Case, make_case, random_lengths, scattered_mask, values
 from benchmarks.machine import describe_machine, headline
 from benchmarks.options import make_parser, set_up
 from benchmarks.report import print_summaries, save, shape_label, summarise
@@ -79,8 +79,7 @@ def call_keywords(workload: Workload, option: str) -> tuple[dict[str, Tensor], d
     noise = torch.rand(workload.steps, workload.batch)
     if option == "lengths":
         return {"lengths": lengths}, {"mask": torch.arange(workload.steps)[:, None] < lengths}
-    # The mask has as many real steps as `lengths`, scattered.
-    flags = {"mask": noise.argsort(0) < lengths, "reset": noise < RESET_PROBABILITY}
+    flags = {"mask": scattered_mask(lengths, workload.steps), "reset": noise < RESET_PROBABILITY}
     keywords = {option: flags[option]} if option in flags else {}
     return keywords, keywords
 
@@ -106,7 +105,9 @@ def check_option(workload: Workload, option: str, seed: int) -> float:
     short = replace(workload, steps=min(workload.steps, CHECKED_STEPS))
     contest = make_contest(make_case(short, "dense", seed), option, seed)
     contest.layer.eval()  # Which makes the regularisers deterministic.
-    return check_agreement(contest.fused, contest.loop, f"{workload.name} with {option}")
+    return check_agreement(
+        contest.fused.results(), contest.loop.results(), f"{workload.name} with {option}"
+    )
 
 
 def measure(workload: Workload, budget: float, seed: int, with_loop: bool) -> list[Result]:

@@ -3,17 +3,18 @@
 import csv
 import math
 import random
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 GATE_BLOCKS = {"LSTM": 4, "GRU": 3, "RNN": 1}
 REQUIRED_SIZES = ("input", "hidden", "batch", "steps")
 SIZES = (*REQUIRED_SIZES, "layers", "directions", "proj")
-
-# These bounds keep torch's side of a random shape to about a second a call.
-MAX_RANDOM_FLOPS = 20e9
-MAX_RANDOM_STATES = 4e6
+USES = ("train", "infer")
+RAGGED_WAYS = ("packed", "lengths", "mask")
+WAYS = ("dense", "batch_first", *RAGGED_WAYS, "cells", "stream", "float64", "bfloat16", "compiled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,22 @@ class Workload:
     def output_size(self) -> int:
         return self.directions * self.state_size
 
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return ("h", "c") if self.cell == "LSTM" else ("h",)
+
+    @property
+    def weight_count(self) -> int:
+        inputs = self.input + (self.layers - 1) * self.output_size
+        columns = inputs + self.layers * self.state_size
+        weights = self.hidden * (GATE_BLOCKS[self.cell] * columns + self.layers * self.proj)
+        return weights * self.directions
+
+    def fits(self, way: str) -> bool:
+        if way == "cells":
+            return self.directions == 1 and not self.proj
+        return way != "stream" or (self.directions == 1 and self.use == "infer")
+
     def layer_arguments(self) -> dict[str, Any]:
         return {
             "input_size": self.input,
@@ -59,10 +76,7 @@ class Workload:
 
     def flops(self, real_steps: int) -> int:
         """Counts the matrix products alone. Backward has two for each one of forward."""
-        inputs = self.input + (self.layers - 1) * self.output_size
-        columns = inputs + self.layers * self.state_size
-        weights = self.hidden * (GATE_BLOCKS[self.cell] * columns + self.layers * self.proj)
-        return 2 * weights * self.directions * real_steps * (3 if self.use == "train" else 1)
+        return 2 * self.weight_count * real_steps * (3 if self.use == "train" else 1)
 
 
 def from_fields(fields: dict[str, str]) -> Workload:
@@ -93,33 +107,57 @@ def parse_shape(text: str, name: str, use: str) -> Workload:
     return from_fields({**fields, "name": name, "use": use})
 
 
-def random_workloads(count: int, seed: int, use: str) -> list[Workload]:
-    """Log-uniform shapes that nobody tuned for, with the three cells in turn."""
+def format_shape(workload: Workload) -> str:
+    """The text that `parse_shape` reads."""
+    return ",".join(f"{key}={getattr(workload, key)}" for key in ("cell", *SIZES))
+
+
+def effort(shape: Workload, way: str) -> float:
+    """The largest of a shape's costs to torch, each in units of very roughly 0.2 s a call."""
+    cell_steps = shape.steps * shape.layers * shape.directions
+    states = cell_steps * shape.batch * shape.hidden
+    # Backward fills a gradient for the whole packed batch at every step.
+    quadratic = way in RAGGED_WAYS and shape.use == "train"
+    return max(
+        shape.flops(shape.batch * shape.steps) / 20e9,
+        states / 4e6,
+        shape.batch * shape.steps * shape.input / 20e6,
+        cell_steps / 5e3,
+        shape.weight_count / 30e6,
+        shape.weight_count * shape.steps / 500e6,
+        quadratic * states * GATE_BLOCKS[shape.cell] * shape.steps / 1e9,
+    )
+
+
+def random_workloads(
+    seed: int | str, use: str, ways: Sequence[str], max_effort: float = 1.0
+) -> Iterator[Workload]:
+    """Endless log-uniform shapes that fit all of `ways`, with the three cells in turn."""
     generator = random.Random(seed)
 
     def log_uniform(low: int, high: int) -> int:
         return round(math.exp(generator.uniform(math.log(low), math.log(high))))
 
-    cells = list(GATE_BLOCKS)
-    workloads: list[Workload] = []
-    while len(workloads) < count:
-        cell = cells[len(workloads) % len(cells)]
-        hidden = log_uniform(4, 700)
+    def draw(name: str, cell: str) -> Workload:
+        hidden = log_uniform(4, 2048)
         projected = cell == "LSTM" and generator.random() < 0.2
-        shape = Workload(
-            name=f"random-{len(workloads)}",
+        return Workload(
+            name=name,
             cell=cell,
-            input=log_uniform(4, 700),
+            input=log_uniform(4, 2048),
             hidden=hidden,
-            layers=log_uniform(1, 3),
+            layers=log_uniform(1, 4),
             directions=generator.choice((1, 2)),
             proj=log_uniform(max(1, hidden // 8), hidden - 1) if projected else 0,
-            batch=log_uniform(1, 400),
-            steps=log_uniform(5, 400),
+            batch=log_uniform(1, 1024),
+            steps=log_uniform(1, 5000),
             use=use,
         )
-        steps = shape.batch * shape.steps
-        states = steps * shape.hidden * shape.layers * shape.directions
-        if shape.flops(steps) <= MAX_RANDOM_FLOPS and states <= MAX_RANDOM_STATES:
-            workloads.append(shape)
-    return workloads
+
+    if use == "train" and "stream" in ways:
+        raise ValueError("a stream does not train: use `--use infer`")
+    for index, cell in enumerate(cycle(GATE_BLOCKS)):
+        shape = draw(f"random-{index}", cell)
+        while not all(shape.fits(way) and effort(shape, way) <= max_effort for way in ways):
+            shape = draw(shape.name, cell)
+        yield shape

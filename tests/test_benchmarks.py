@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ from matplotlib.image import imread
 from benchmarks import __main__ as speed
 from benchmarks import timing, variants
 from benchmarks.call import DisagreementError, check_agreement
-from benchmarks.cases import LAYOUTS, make_case
+from benchmarks.cases import make_case
 from benchmarks.contenders import pyrnn_call, torch_call
 from benchmarks.workloads import GATE_BLOCKS, Workload, random_workloads, table_workloads
 
@@ -27,6 +27,10 @@ def run(main, out, *arguments):
     return json.loads(record.read_text(encoding="utf-8"))
 
 
+def draw(count, seed, way="dense"):
+    return list(islice(random_workloads(seed, "train", [way]), count))
+
+
 def test_the_table_leaves_out_rows_for_cuda():
     rows = {row.name: row for row in table_workloads()}
     assert "separation" not in rows
@@ -36,8 +40,8 @@ def test_the_table_leaves_out_rows_for_cuda():
 
 
 def test_random_shapes_follow_the_seed_and_cover_every_cell():
-    shapes = random_workloads(30, 1, "train")
-    assert shapes == random_workloads(30, 1, "train") != random_workloads(30, 2, "train")
+    shapes = draw(30, 1)
+    assert shapes == draw(30, 1) != draw(30, 2)
     assert {shape.cell for shape in shapes} == set(GATE_BLOCKS)
     assert sum(shape.hidden % 8 != 0 for shape in shapes) > len(shapes) / 2
 
@@ -70,14 +74,16 @@ def test_a_different_result_stops_the_benchmark(change):
     case = make_case(SMALL, "dense", 0)
     other = {**case.weights, "bias_hh_l0": case.weights["bias_hh_l0"] + change}
     with pytest.raises(DisagreementError, match="small: output differs"):
-        check_agreement(pyrnn_call(replace(case, weights=other)), torch_call(case), "small")
+        check_agreement(
+            pyrnn_call(replace(case, weights=other)).results(), torch_call(case).results(), "small"
+        )
 
 
 def test_a_different_gradient_stops_the_benchmark():
     case = make_case(SMALL, "dense", 0)
     other = replace(case, output_gradient=case.output_gradient * 1.01)
     with pytest.raises(DisagreementError, match="gradient of input differs"):
-        check_agreement(pyrnn_call(other), torch_call(case), "small")
+        check_agreement(pyrnn_call(other).results(), torch_call(case).results(), "small")
 
 
 def test_timing_takes_turns_and_keeps_to_the_budget(monkeypatch):
@@ -93,11 +99,13 @@ def test_timing_takes_turns_and_keeps_to_the_budget(monkeypatch):
 @pytest.mark.parametrize("use", ["train", "infer"])
 def test_speed_command(tmp_path, capsys, use):
     shapes = [SIZES, f"cell=GRU,{SIZES}", "cell=RNN,input=3,hidden=5,batch=2,steps=1"]
-    record = run(speed.main, tmp_path, "--shape", *shapes, "--use", use, "--layouts", *LAYOUTS)
+    ways = ["dense", "packed", "lengths"]
+    record = run(speed.main, tmp_path, "--shape", *shapes, "--use", use, "--ways", *ways)
     assert record["machine"]["torch"] == torch.__version__
-    assert list(record["summary"]) == [f"{use}, {layout}" for layout in LAYOUTS]
-    packed = [result["seconds"] for result in record["results"] if result["layout"] == "packed"]
-    ratios = [seconds["torch"] / seconds["pyrnn"] for seconds in packed]
+    assert list(record["summary"]) == [f"{use}, {way}" for way in ways]
+    packed = [result["seconds"] for result in record["results"] if result["way"] == "packed"]
+    peers = ["torch", "onnxruntime", "openvino"] if use == "infer" else ["torch"]
+    ratios = [min(seconds[peer] for peer in peers) / seconds["pyrnn"] for seconds in packed]
     summary = record["summary"][f"{use}, packed"]
     assert summary["geometric_mean"] == pytest.approx(math.prod(ratios) ** (1 / len(shapes)))
     assert summary["worst_row"] == f"shape-{ratios.index(min(ratios))}"
