@@ -1,1 +1,1 @@
-"""Timings of pyrnn: `python -m benchmarks` and `python -m benchmarks.variants`."""
+"""Measurements of pyrnn. `python -m benchmarks --help` names them all."""

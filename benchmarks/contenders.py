@@ -51,9 +51,7 @@ def cells_call(library: ModuleType, case: Case) -> Call:
     return Call(case, nn.ModuleList(cells), loop)
 
 
-def carrying_state(layer: nn.Module) -> Stepper:
-    state = None
-
+def carrying_state(layer: nn.Module, state: State | None = None) -> Stepper:
     def step(chunk: Tensor) -> Tensor:
         nonlocal state
         output, state = layer(chunk, state)

@@ -23,19 +23,13 @@ def duration(text: str) -> float:
     return float(text)
 
 
-def base_parser(module: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
+def base_parser(module: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"python -m {module}",
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--seed", type=int, default=0, help="for random shapes and all data")
-    parser.add_argument(
-        "--seconds",
-        type=duration,
-        default=seconds,
-        help="time for each side of a case, which gets three calls at least (default: %(default)s)",
-    )
     parser.add_argument(
         "--threads", type=positive_int, default=torch.get_num_threads(), help="default: torch's"
     )
@@ -48,9 +42,19 @@ def base_parser(module: str, description: str | None, seconds: float) -> argpars
     return parser
 
 
+def add_seconds(parser: argparse.ArgumentParser, default: float) -> None:
+    parser.add_argument(
+        "--seconds",
+        type=duration,
+        default=default,
+        help="time for each side of a case, which gets three calls at least (default: %(default)s)",
+    )
+
+
 def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
     """For a benchmark that runs the rows or shapes that it is given."""
-    parser = base_parser(module, description, seconds=1.0)
+    parser = base_parser(module, description)
+    add_seconds(parser, default=1.0)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--only", nargs="+", metavar="NAME", help="rows of workloads.csv")
     source.add_argument(
@@ -79,7 +83,7 @@ def add_ways(parser: argparse.ArgumentParser, default: Sequence[str]) -> None:
     )
 
 
-def choose_workloads(args: argparse.Namespace, default: Sequence[str]) -> list[Workload]:
+def choose_workloads(args: argparse.Namespace, default: Sequence[Workload]) -> list[Workload]:
     if args.random:
         return list(
             islice(random_workloads(args.seed, args.use or "train", args.ways), args.random)
@@ -90,21 +94,31 @@ def choose_workloads(args: argparse.Namespace, default: Sequence[str]) -> list[W
             for index, text in enumerate(args.shape)
         ]
     rows = {row.name: row for row in table_workloads() if args.use in (None, row.use)}
-    names = args.only or default or rows
-    if unknown := [name for name in names if name not in rows]:
+    if not args.only:
+        return list(default or rows.values())
+    if unknown := [name for name in args.only if name not in rows]:
         raise ValueError(f"no row {unknown[0]!r} to run; choose from {', '.join(rows)}")
-    return [rows[name] for name in names]
+    return [rows[name] for name in args.only]
 
 
-def set_up(
-    parser: argparse.ArgumentParser, argv: Sequence[str] | None, default_rows: Sequence[str] = ()
-) -> tuple[argparse.Namespace, list[Workload]]:
+def apply_options(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None
+) -> argparse.Namespace:
     """Parses and applies the options, so that a mistake shows before minutes of timing."""
     args = parser.parse_args(argv)
     try:
-        workloads = choose_workloads(args, default_rows)
         args.out.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+    except OSError as error:
         parser.error(str(error))
     torch.set_num_threads(args.threads)
-    return args, workloads
+    return args
+
+
+def set_up(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, default: Sequence[Workload] = ()
+) -> tuple[argparse.Namespace, list[Workload]]:
+    args = apply_options(parser, argv)
+    try:
+        return args, choose_workloads(args, default)
+    except ValueError as error:
+        parser.error(str(error))

@@ -22,6 +22,7 @@ class Summary:
     geometric_mean: float
     worst: float
     worst_row: str
+    rows: int
 
 
 def shape_label(workload: Workload) -> str:
@@ -44,15 +45,18 @@ def summarise(ratios: Iterable[Ratio], worst: Callable[..., str]) -> dict[str, S
     summaries = {}
     for group, rows in by_group(ratios).items():
         row = worst(rows, key=rows.get)
-        summaries[group] = Summary(statistics.geometric_mean(rows.values()), rows[row], row)
+        summaries[group] = Summary(
+            statistics.geometric_mean(rows.values()), rows[row], row, len(rows)
+        )
     return summaries
 
 
 def print_summaries(title: str, summaries: dict[str, Summary]) -> None:
-    print(f"\n{title:<32}{'geometric mean':>16}{'worst':>9}")
+    print(f"\n{title:<32}{'rows':>5}{'geometric mean':>16}{'worst':>9}")
     for group, summary in summaries.items():
         print(
-            f"{group:<32}{summary.geometric_mean:>15.2f}x{summary.worst:>8.2f}x {summary.worst_row}"
+            f"{group:<32}{summary.rows:>5}{summary.geometric_mean:>15.2f}x"
+            f"{summary.worst:>8.2f}x {summary.worst_row}"
         )
 
 
@@ -75,12 +79,17 @@ def draw_chart(ratios: Iterable[Ratio], label: str, title: str) -> Figure:
         panel.invert_yaxis()
         panel.set_title(group, loc="left")
     panels[-1].set_xlabel(label)
-    figure.suptitle(title, fontsize="medium")
+    figure.suptitle(title, fontsize="medium", wrap=True)
     return figure
 
 
+def save_record(path: Path, record: dict[str, Any]) -> None:
+    path.write_text(json.dumps(record, indent=2, default=asdict) + "\n", encoding="utf-8")
+    print(f"\nWrote {path}")
+
+
 def save(stem: Path, record: dict[str, Any], ratios: Iterable[Ratio], label: str) -> None:
-    data, chart = stem.with_suffix(".json"), stem.with_suffix(".png")
-    data.write_text(json.dumps(record, indent=2, default=asdict) + "\n", encoding="utf-8")
+    save_record(stem.with_suffix(".json"), record)
+    chart = stem.with_suffix(".png")
     draw_chart(ratios, label, headline(record["machine"])).savefig(chart, dpi=110)
-    print(f"\nWrote {data} and {chart}")
+    print(f"Wrote {chart}")

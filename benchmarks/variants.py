@@ -22,7 +22,7 @@ from benchmarks.options import make_parser, set_up
 from benchmarks.report import print_summaries, save, shape_label, summarise
 from benchmarks.step_loop import StepLoop
 from benchmarks.timing import median_seconds
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, table_workloads
 
 DEFAULT_ROWS = ("chorales", "phonemes", "reviews", "tagger")
 PRESETS = {
@@ -174,7 +174,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="skips the torch loop, and with it the check of results",
     )
     parser.set_defaults(use="train")
-    args, workloads = set_up(parser, argv, DEFAULT_ROWS)
+    args, workloads = set_up(parser, argv, [r for r in table_workloads() if r.name in DEFAULT_ROWS])
     machine = describe_machine()
     print(headline(machine))
 

@@ -2,19 +2,34 @@
 
 import json
 import math
+import mmap
+import os
+import re
+import sys
 from dataclasses import replace
+from functools import partial
 from itertools import islice, pairwise
 
 import pytest
 import torch
 from matplotlib.image import imread
 
+import pyrnn
 from benchmarks import __main__ as speed
-from benchmarks import timing, variants
+from benchmarks import engines, leaks, memory, resident, stream, sweep, timing, variants
 from benchmarks.call import DisagreementError, check_agreement
 from benchmarks.cases import make_case
-from benchmarks.contenders import pyrnn_call, torch_call
-from benchmarks.workloads import GATE_BLOCKS, Workload, random_workloads, table_workloads
+from benchmarks.comparison import compare
+from benchmarks.contenders import PEERS, pyrnn_call, torch_call
+from benchmarks.workloads import (
+    GATE_BLOCKS,
+    WAYS,
+    Workload,
+    format_shape,
+    parse_shape,
+    random_workloads,
+    table_workloads,
+)
 
 SMALL = Workload(name="small", input=3, hidden=5, layers=2, directions=2, batch=4, steps=9)
 SIZES = "input=3,hidden=5,layers=2,directions=2,batch=4,steps=9"
@@ -112,6 +127,154 @@ def test_speed_command(tmp_path, capsys, use):
     assert f"{summary['geometric_mean']:.2f}x" in capsys.readouterr().out
 
 
+def test_turns_apart_start_with_a_wait_and_an_untimed_call(monkeypatch):
+    events = []
+    monkeypatch.setattr(timing, "wait_for_other_threads", lambda: events.append("wait"))
+    calls = {name: lambda name=name: events.append(name) for name in "ab"}
+    samples = timing.sample_seconds(calls, 0, apart=True)
+    assert events == ["a", "b", *["wait", "a", "a", "wait", "b", "b"] * timing.MIN_CALLS]
+    assert len(samples["a"]) == timing.MIN_CALLS
+
+
+def test_the_wait_lasts_until_this_thread_runs_alone(monkeypatch):
+    assert timing.running_threads() >= 1
+    counts = iter([3, 2, 1, "unread"])
+    monkeypatch.setattr(timing, "running_threads", lambda: next(counts))
+    monkeypatch.setattr(timing, "MAX_WAIT_SECONDS", math.inf)
+    timing.wait_for_other_threads()
+    assert list(counts) == ["unread"]
+
+
+def test_random_shapes_span_the_ranges_and_print_as_they_parse():
+    shapes = draw(1000, 0, "packed")
+    for size, low, high in [("hidden", 4, 2048), ("batch", 1, 1024), ("steps", 1, 5000)]:
+        drawn = [getattr(shape, size) for shape in shapes]
+        assert min(drawn) == low
+        assert high / 2 < max(drawn) <= high
+    assert {shape.layers for shape in shapes} == {1, 2, 3, 4}
+    assert all(parse_shape(format_shape(shape), shape.name, "train") == shape for shape in shapes)
+
+
+@pytest.mark.parametrize("steps", [1, 6])
+@pytest.mark.parametrize("cell", GATE_BLOCKS)
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "compiled"])
+def test_every_way_agrees_with_its_torch_counterpart(way, cell, steps):
+    use = "infer" if way == "stream" else "train"
+    case = make_case(replace(SMALL, cell=cell, directions=1, steps=steps, use=use), way, 0)
+    result = compare(case, PEERS, 0)
+    assert result.seconds.keys() == {"torch", "pyrnn"}
+    if way == "bfloat16":
+        assert result.relative_error > 1e-4  # Or autocast was not on.
+    else:
+        assert result.relative_error < (1e-12 if way == "float64" else 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_engines_that_cannot_run_are_named(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(engines, "find_spec", lambda name: None if name == "openvino" else name)
+    record = run(speed.main, tmp_path, "--shape", SIZES, f"{SIZES},proj=2", "--use", "infer")
+    assert [list(result["seconds"]) for result in record["results"][:2]] == [
+        ["torch", "onnxruntime", "pyrnn"],
+        ["torch", "pyrnn"],
+    ]
+    printed = capsys.readouterr().out
+    assert "openvino needs openvino, which is not installed" in printed
+    assert "onnxruntime has no LSTM with a projection" in printed
+
+
+def test_engines_run_without_telemetry():
+    result = compare(make_case(replace(SMALL, use="infer"), "dense", 0), PEERS, 0)
+    assert not result.absent
+    assert "openvino_telemetry" not in sys.modules
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_stream_command(tmp_path):
+    shapes = [f"{SIZES},directions=1,steps=1", f"cell=GRU,{SIZES},directions=1"]
+    for result in run(stream.main, tmp_path, "--shape", *shapes)["results"]:
+        assert list(result["seconds"]) == list(stream.SIDES)
+        assert all(
+            0 < side["median"] <= side["percentile_99"] for side in result["seconds"].values()
+        )
+
+
+def test_a_side_that_drops_its_state_stops_the_stream_benchmark(monkeypatch):
+    def forgetful(case):
+        return lambda: pyrnn_call(case)()[0]
+
+    monkeypatch.setitem(stream.SIDES, "pyrnn layer", forgetful)
+    with pytest.raises(DisagreementError, match="pyrnn layer against torch: output 1 differs"):
+        stream.measure(replace(SMALL, directions=1, steps=1, use="infer"), 0, 0)
+
+
+@pytest.fixture
+def small_sweep(monkeypatch):
+    monkeypatch.setattr(sweep, "random_workloads", partial(random_workloads, max_effort=0.002))
+    threads = torch.get_num_threads()
+    yield ["--total", "0", "--seed", "3", "--threads", "2", "--ways", "mask", "stream"]
+    torch.set_num_threads(threads)
+
+
+def test_the_sweep_prints_arguments_that_repeat_its_worst_case(tmp_path, capsys, small_sweep):
+    record = run(sweep.main, tmp_path / "sweep", *small_sweep, "--worst", "1")
+    groups = ["train, mask", "infer, mask", "infer, stream"]
+    assert list(record["summary"]) == [f"{group}, threads={n}" for group in groups for n in (1, 2)]
+    (arguments,) = re.findall(r"--use .*", capsys.readouterr().out)
+    (repeated,) = run(speed.main, tmp_path / "speed", *arguments.split())["results"]
+    worst = min(record["results"], key=lambda result: result["speedup"])
+    assert {**worst["workload"], "name": "shape-0"} == repeated["workload"]
+    assert (worst["way"], worst["threads"]) == (repeated["way"], repeated["threads"])
+
+
+def test_the_sweep_fails_on_different_results(tmp_path, monkeypatch, small_sweep):
+    monkeypatch.setattr("benchmarks.comparison.TOLERANCE", -1)
+    with pytest.raises(SystemExit, match=r"(?s)results differ.*--ways stream --threads 2"):
+        run(sweep.main, tmp_path, *small_sweep)
+
+
+def test_the_sweep_shares_its_time_equally(monkeypatch):
+    costs = []
+    monkeypatch.setattr(sweep, "perf_counter", lambda: sum(costs))
+    for group in sweep.take_turns(sweep.make_groups(["infer"], ["dense", "cells"], 1, 0), 40):
+        costs.append(1 if group.way == "dense" else 10)
+    assert (costs.count(1), costs.count(10)) == (20, 2)
+
+
+def test_peak_memory_counts_what_is_freed_again_and_not_earlier_peaks():
+    def touch(size):
+        with mmap.mmap(-1, size) as pages:
+            pages[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+    touch(64 << 20)
+    assert resident.peak_growth(lambda: touch(32 << 20)) == pytest.approx(32 << 20, rel=0.2)
+
+
+def test_a_fresh_process_has_the_same_threads():
+    assert resident.in_fresh_process(os.getpid) != os.getpid()
+    assert resident.in_fresh_process(pyrnn.info).threads == pyrnn.info().threads
+
+
+def test_memory_command(tmp_path, monkeypatch):
+    def bytes_for_three_vectors(function, shape, *arguments):
+        function(shape, *arguments)
+        return 3 * 4 * shape.hidden * shape.steps * shape.batch
+
+    monkeypatch.setattr(memory, "in_fresh_process", bytes_for_three_vectors)
+    (result,) = run(memory.main, tmp_path, "--shape", SIZES)["results"]
+    assert list(result["costs"]) == list(memory.PASSES)
+    costs = result["costs"]["recompute"]
+    assert [cost["vectors"] for cost in costs.values()] == [3, 3, 3]
+    assert costs["steps"]["bytes"] == costs["batch"]["bytes"] == 10 * costs["given"]["bytes"]
+
+
+def test_leaks_command(tmp_path):
+    leaks.main(["--calls", "20", "--out", str(tmp_path)])
+    record = json.loads((tmp_path / "leaks.json").read_text(encoding="utf-8"))
+    readings = record["resident_bytes"]
+    assert list(readings) == [str(calls) for calls in range(2, 21, 2)]
+    assert record["growth"] == readings["20"] - readings["10"]
+
+
 @pytest.mark.parametrize("cell", ["cell=LSTM", "cell=LSTM,proj=4", "cell=GRU", "cell=RNN"])
 def test_every_option_agrees_with_the_torch_loop(tmp_path, cell):
     record = run(variants.main, tmp_path, "--shape", f"{cell},{SIZES}")
@@ -141,6 +304,8 @@ def test_variants_command_without_the_loop(tmp_path):
         (f"--shape {SIZES},batch=0", "batch must be at least 1"),
         (f"--shape {SIZES},directions=3", "directions must be 1 or 2"),
         (f"--shape {SIZES},cell=GRU,proj=2", "proj needs an LSTM"),
+        ("--only ozone --ways cells", "no row fits"),
+        ("--random 1 --ways stream", "a stream does not train"),
         ("--random 0", "at least 1"),
         ("--seconds inf", "must be finite"),
     ],

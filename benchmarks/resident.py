@@ -1,0 +1,35 @@
+"""Resident memory, which unlike torch's own count includes the kernels' workspace."""
+
+import multiprocessing
+import re
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+
+def resident_bytes(field: str = "VmRSS") -> int:
+    status = Path("/proc/self/status").read_text(encoding="utf-8")
+    return int(re.findall(rf"{field}:\s+(\d+) kB", status)[0]) * 1024
+
+
+def peak_growth(call: Callable[[], object]) -> int:
+    """The most bytes that are resident during the call, beyond those resident before it."""
+    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # Resets the high-water mark.
+    before = resident_bytes()
+    call()
+    return resident_bytes("VmHWM") - before
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """There the allocator has no freed memory to hand out unseen."""
+    context = multiprocessing.get_context("forkserver")
+    # Only torch: pyrnn keeps to one thread in a process that was forked after its import.
+    context.set_forkserver_preload(["torch"])
+    threads = (torch.get_num_threads(),)
+    with ProcessPoolExecutor(1, context, torch.set_num_threads, threads) as pool:
+        return pool.submit(function, *arguments).result()
