@@ -53,7 +53,7 @@ def stream_side(case: Case, numpy: bool) -> NextFrame:
     stream = pyrnn.Stream(load_layer(pyrnn, case), case.workload.batch)
     assert case.state is not None
     stream.state = case.state
-    frame = values(case.input).squeeze(0)
+    frame: Any = values(case.input).squeeze(0)
     return partial(stream, frame.numpy() if numpy else frame)
 
 

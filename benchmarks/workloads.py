@@ -156,7 +156,8 @@ def random_workloads(
 
     if use == "train" and "stream" in ways:
         raise ValueError("a stream does not train: use `--use infer`")
-    for index, cell in enumerate(cycle(GATE_BLOCKS)):
+    cells = generator.sample(list(GATE_BLOCKS), len(GATE_BLOCKS))
+    for index, cell in enumerate(cycle(cells)):
         shape = draw(f"random-{index}", cell)
         while not all(shape.fits(way) and effort(shape, way) <= max_effort for way in ways):
             shape = draw(shape.name, cell)
