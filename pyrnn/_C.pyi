@@ -96,7 +96,8 @@ def force_plan(
 ) -> None: ...
 
 # `schedule` is None for an input without padding, and `initial` is empty for zero states. Returns
-# the first `outputs` states at every step, the final states and, if it is kept, the tape.
+# the first `outputs` states at every step, the final states and, unless `tape_size` is zero, the
+# tape. That has the size it needs or, if `tape_size` suffices, that size, and then starts as zeros.
 def forward(
     stack: Stack,
     layout: int,
@@ -107,7 +108,7 @@ def forward(
     seed: int,
     threads: int,
     outputs: int,
-    keep_tape: bool,
+    tape_size: int,
     /,
 ) -> list[Tensor]: ...
 

@@ -5,6 +5,7 @@ import torch  # noqa: F401
 
 from pyrnn import _C
 from pyrnn.cells import GRUCell, LSTMCell, RNNCell
+from pyrnn.conversion import convert, revert
 from pyrnn.environment import Info, apply_isa_override, info
 from pyrnn.layers import GRU, LSTM, RNN
 from pyrnn.stream import Stream
@@ -21,7 +22,9 @@ __all__ = [
     "LSTMVariant",
     "RNNCell",
     "Stream",
+    "convert",
     "info",
+    "revert",
 ]
 __version__: str = _C.version
 

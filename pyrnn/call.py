@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pyrnn.spec import Spec
+from pyrnn.spec import Spec, parameter_shapes, stack_of
 from pyrnn.steps import Steps
 
 
@@ -27,3 +27,26 @@ class Call(NamedTuple):
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (self.input, *self.parameters, *self.states)
+
+    @property
+    def suits_torch(self) -> bool:
+        """Whether torch.nn's own forward computes it."""
+        extended = self.spec.is_regularised or self.steps.is_marked or self.outputs > 1
+        return self.spec.has_stock_cell and not extended
+
+    def parameters_by_stream(self) -> list[dict[str, Tensor]]:
+        """For each layer and direction, the parameters by name, without the names' suffixes."""
+        remaining = iter(self.parameters)
+        return [{name: next(remaining) for name in names} for names in parameter_shapes(self.spec)]
+
+    def state_shapes(self, batch: int) -> list[tuple[int, int, int]]:
+        """Each state as (layers * directions, batch, units), whatever the layout."""
+        streams = self.spec.layers * self.spec.directions
+        return [(streams, batch, units) for units in stack_of(self.spec).state_sizes()]
+
+    def stacked_states(self, batch: int) -> list[Tensor]:
+        """The initial states, given or zero, in those shapes."""
+        shapes = self.state_shapes(batch)
+        if not self.states:
+            return [self.input.new_zeros(shape) for shape in shapes]
+        return [state.reshape(shape) for state, shape in zip(self.states, shapes, strict=True)]

@@ -3,8 +3,9 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.fx import Proxy
 
-from pyrnn import parameters, routing
+from pyrnn import fx, parameters, routing
 from pyrnn.call import Call
 from pyrnn.module import VariantModule, as_states
 from pyrnn.spec import Spec
@@ -31,6 +32,8 @@ class _Cell(VariantModule, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Take one step from the state `hx`, zeros by default, and return the next state."""
+        if isinstance(input, Proxy):
+            return fx.record_call(self, input, hx)
         rank = input.dim()
         if rank not in (1, 2):
             raise ValueError(
@@ -69,19 +72,19 @@ def _is_ordinary(spec: Spec, weights: list[Tensor]) -> bool:
     return has_biases and spec.input_size > 0 and spec.hidden_size > 0 and spec.mode != "RNN"
 
 
-class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
+class LSTMCell(_Cell, nn.LSTMCell):
     """`torch.nn.LSTMCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.LSTM`."""
 
     _kind = "LSTM"
 
 
-class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
+class GRUCell(_Cell, nn.GRUCell):
     """`torch.nn.GRUCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.GRU`."""
 
     _kind = "GRU"
 
 
-class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
+class RNNCell(_Cell, nn.RNNCell):
     """`torch.nn.RNNCell` on fused kernels."""
 
     _kind = "RNN"

@@ -8,7 +8,6 @@ from pyrnn.spec import parameter_shapes, stack_of
 from pyrnn.steps import Layout, steps_and_batch
 
 _STATE_NAMES = ("the hidden state", "the cell state", "the gates state")
-_SINGLE_STEPS = (Layout.STEP, Layout.UNBATCHED_STEP)
 
 
 def autocast_dtype(input: Tensor) -> torch.dtype | None:
@@ -44,7 +43,7 @@ def check_types(call: Call) -> None:
             )
         if tensor.dtype == input.dtype or (mixed and autocast_dtype(tensor) is not None):
             continue
-        if tensor is weight and call.steps.layout in _SINGLE_STEPS:
+        if tensor is weight and call.steps.layout.is_single_step:
             # torch's cells leave it to this product to complain.
             torch.nn.functional.linear(
                 input, weight, call.parameters[2] if call.spec.bias else None
@@ -52,10 +51,12 @@ def check_types(call: Call) -> None:
         elif tensor is weight:
             raise ValueError(
                 f"RNN input dtype ({input.dtype}) does not match weight dtype ({weight.dtype}). "
-                f"Convert input: input.to({weight.dtype}), or convert model: model.to({input.dtype})"
+                f"Convert input: input.to({weight.dtype}), "
+                f"or convert model: model.to({input.dtype})"
             )
         raise RuntimeError(
-            f"the input and {name} must have the same dtype, but got {input.dtype} and {tensor.dtype}"
+            f"the input and {name} must have the same dtype, "
+            f"but got {input.dtype} and {tensor.dtype}"
         )
 
 
@@ -63,7 +64,8 @@ def _check_parameters(call: Call) -> None:
     expected = [item for shapes in parameter_shapes(call.spec) for item in shapes.items()]
     if len(expected) != len(call.parameters):
         raise RuntimeError(
-            f"this layer's options need {len(expected)} parameters, but it has {len(call.parameters)}: "
+            f"this layer's options need {len(expected)} parameters, "
+            f"but it has {len(call.parameters)}: "
             "options that decide the parameters cannot change after construction"
         )
     for (name, shape), tensor in zip(expected, call.parameters, strict=True):
@@ -76,7 +78,7 @@ def _check_input(call: Call) -> None:
     if input.layout != torch.strided or input.is_nested:
         raise RuntimeError("the input must be a dense tensor, not a sparse or nested one")
     expected, got = call.spec.input_size, input.size(-1)
-    if got != expected and steps.layout in _SINGLE_STEPS:
+    if got != expected and steps.layout.is_single_step:
         raise RuntimeError(f"input has inconsistent input_size: got {got} expected {expected}")
     if got != expected:
         raise RuntimeError(
@@ -84,27 +86,8 @@ def _check_input(call: Call) -> None:
         )
     if steps.layout < Layout.PACKED and steps_and_batch(steps.layout, input)[0] == 0:
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-    if steps.batch_sizes is not None or steps.lengths is not None:
-        _check_counts(call)
-
-
-def _check_counts(call: Call) -> None:
-    """Check the values of lengths or of a PackedSequence's indices, if they have values yet."""
-    counts = call.steps._replace(mask=None, reset=None)
-    tensors = [tensor for tensor in counts[1:] if tensor is not None]
-    if torch.compiler.is_compiling() or torch._C._is_tracing():
-        return
-    with torch._C._DisableFuncTorch():
-        while any(map(torch._C._functorch.is_gradtrackingtensor, tensors)):
-            counts = counts._make(_unwrapped(field) for field in counts)
-            tensors = [tensor for tensor in counts[1:] if tensor is not None]
-        if all(type(t) is Tensor and torch._C._has_storage(t) and not t.is_meta for t in tensors):
-            counts.schedule(call.input)
-
-
-def _unwrapped(field: object) -> object:
-    wrapped = isinstance(field, Tensor) and torch._C._functorch.is_gradtrackingtensor(field)
-    return torch._C._functorch.get_unwrapped(field) if wrapped else field
+    steps.check_shapes(input)
+    steps.check_counts(input)
 
 
 def check_states(call: Call) -> None:
@@ -115,11 +98,12 @@ def check_states(call: Call) -> None:
         raise RuntimeError(
             "lstm expects two hidden states"
             if len(sizes) == 2
-            else f"with gate_recurrence, lstm expects three hidden states (h, c, gates), got {len(states)}"
+            else "with gate_recurrence, lstm expects three hidden states (h, c, gates), "
+            f"got {len(states)}"
         )
     if not states:
         return
-    if call.steps.layout in _SINGLE_STEPS:
+    if call.steps.layout.is_single_step:
         _check_cell_states(call, sizes)
     else:
         _check_layer_states(call, sizes)
@@ -156,13 +140,13 @@ def _check_cell_states(call: Call, sizes: list[int]) -> None:
         if state.dim() not in (1, 2):
             name = f"hx[{index}]" if states[1:] else "hidden"
             raise ValueError(
-                f"{call.spec.mode.partition('_')[0]}Cell: "
-                f"Expected {name} to be 1D or 2D, got {state.dim()}D instead"
+                f"{call.spec.kind}Cell: Expected {name} to be 1D or 2D, got {state.dim()}D instead"
             )
     for index, (state, size) in enumerate(zip(states, sizes, strict=True)):
         if input.dim() == 2 and state.size(0) != input.size(0):
             raise RuntimeError(
-                f"Input batch size {input.size(0)} doesn't match hidden{index} batch size {state.size(0)}"
+                f"Input batch size {input.size(0)} doesn't match "
+                f"hidden{index} batch size {state.size(0)}"
             )
         if state.dim() != input.dim():
             raise RuntimeError(

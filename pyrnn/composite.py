@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyrnn import equations, noise
 from pyrnn.call import Call
-from pyrnn.spec import Spec, parameter_shapes, stack_of
+from pyrnn.spec import Spec
 from pyrnn.steps import Layout, Steps
 
 
@@ -46,27 +46,15 @@ class _Padded:
     def output(self, padded: Tensor) -> Tensor:
         if self._layout == Layout.PACKED:
             return padded[self._positions]
-        if self._layout == Layout.BATCH_MAJOR:
-            return padded.transpose(0, 1)
-        return padded.squeeze(1) if self._layout == Layout.UNBATCHED else padded
-
-    def state(self, stacked: Tensor) -> Tensor:
-        if self._layout in (Layout.UNBATCHED, Layout.UNBATCHED_STEP):
-            stacked = stacked.squeeze(1)
-        return stacked[0] if self._layout in (Layout.STEP, Layout.UNBATCHED_STEP) else stacked
+        return self._layout.output_from_time_major(padded)
 
 
 def run(call: Call, seed: Tensor | None) -> list[Tensor]:
     """Compute what the kernels compute, random masks included."""
-    spec = call.spec
+    spec, layout = call.spec, call.steps.layout
     padded = _Padded(call.steps, call.input)
     x = padded.input
-    shapes = [(spec.layers * spec.directions, x.size(1), n) for n in stack_of(spec).state_sizes()]
-    initial = [state.reshape(shape) for state, shape in zip(call.states, shapes, strict=False)]
-    initial = initial or [x.new_zeros(shape) for shape in shapes]
-
-    remaining = iter(call.parameters)
-    by_stream = [{name: next(remaining) for name in names} for names in parameter_shapes(spec)]
+    initial, by_stream = call.stacked_states(x.size(1)), call.parameters_by_stream()
     finals = []
     for first in range(0, len(by_stream), spec.directions):
         histories = []
@@ -86,8 +74,32 @@ def run(call: Call, seed: Tensor | None) -> list[Tensor]:
         x = emitted[0]
     return [
         *(padded.output(tensor) for tensor in emitted[: call.outputs]),
-        *(padded.state(torch.stack(states)) for states in zip(*finals, strict=True)),
+        *(layout.state_from_stacked(torch.stack(states)) for states in zip(*finals, strict=True)),
     ]
+
+
+def gradients(
+    call: Call, seed: Tensor | None, grads: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """Gradients that can be batched and differentiated again, from a second forward pass."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # Aliases keep the gradients apart where one tensor is, or was computed from, another.
+        tensors = [tensor.view_as(tensor) for tensor in call.tensors]
+        results = run(call.with_tensors(tensors), seed)
+        pairs = [
+            (r, g) for r, g in zip(results, grads, strict=True) if g is not None and r.requires_grad
+        ]
+        found = iter(
+            torch.autograd.grad(
+                [result for result, _ in pairs],
+                [tensor for tensor, needed in zip(tensors, wanted, strict=True) if needed],
+                [grad for _, grad in pairs],
+                create_graph=create_graph,
+                allow_unused=True,
+            )
+        )
+    return [next(found) if needed else None for needed in wanted]
 
 
 class _Sweep:

@@ -11,7 +11,9 @@ from pyrnn import _C, composite
 from pyrnn.call import Call
 from pyrnn.spec import stack_of
 
-_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+# As a tape's size, which is a lower bound.
+NO_TAPE, SMALLEST_TAPE = 0, 1
 
 
 def is_transformed() -> bool:
@@ -21,7 +23,7 @@ def is_transformed() -> bool:
 
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether reading these tensors' memory bypasses no subclass or dispatch mode."""
-    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not torch._C._len_torch_dispatch_stack()
+    return PLAIN_TYPES.issuperset(map(type, tensors)) and not torch._C._len_torch_dispatch_stack()
 
 
 def run(call: Call, seed: Tensor | None) -> Sequence[Tensor]:
@@ -30,12 +32,13 @@ def run(call: Call, seed: Tensor | None) -> Sequence[Tensor]:
         tensors = call.tensors
         if torch._C._any_requires_grad(*tensors):
             return _apply((call, seed), *tensors)
-    return _forward(call, call.steps.schedule(call.input), seed, False)
+    return forward(call, call.steps.schedule(call.input), seed, NO_TAPE)
 
 
-def _forward(
-    call: Call, schedule: _C.Schedule | None, seed: Tensor | None, keep_tape: bool
+def forward(
+    call: Call, schedule: _C.Schedule | None, seed: Tensor | None, tape_size: int
 ) -> list[Tensor]:
+    """The call's results and then, if it has a size, the tape."""
     spec, steps, input, parameters, states, outputs = call
     return _C.forward(
         stack_of(spec),
@@ -47,8 +50,48 @@ def _forward(
         0 if seed is None else int(seed),
         torch.get_num_threads(),
         outputs,
-        keep_tape,
+        tape_size,
     )
+
+
+def backward(
+    call: Call,
+    schedule: _C.Schedule | None,
+    seed: Tensor | None,
+    tape: Tensor,
+    grads: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+) -> list[Tensor | None]:
+    """From the gradients of the call's results, those that are wanted of its tensors."""
+    spec, steps, input, parameters, _, outputs = call
+    return _C.backward(
+        stack_of(spec),
+        steps.layout,
+        schedule,
+        input,
+        parameters,
+        0 if seed is None else int(seed),
+        torch.get_num_threads(),
+        tape,
+        grads[:outputs],
+        grads[outputs:],
+        wanted,
+    )
+
+
+def save_call(ctx: Any, call: Call, tape: Tensor, tensors: Sequence[Tensor]) -> None:
+    """Keep the call, whose tensors these are, in an autograd context."""
+    ctx.save_for_backward(tape, *tensors)
+    ctx.set_materialize_grads(False)
+    # Without the tensors, which must be held by save_for_backward alone to be freed in time.
+    ctx.rest = (call.spec, call.steps, len(call.parameters), call.outputs)
+
+
+def saved_call(ctx: Any) -> tuple[Call, Tensor]:
+    """The call and the tape that `save_call` kept."""
+    spec, steps, count, outputs = ctx.rest
+    tape, input, *others = ctx.saved_tensors
+    return Call(spec, steps, input, others[:count], others[count:], outputs), tape
 
 
 class FusedLayers(torch.autograd.Function):
@@ -58,44 +101,23 @@ class FusedLayers(torch.autograd.Function):
     def forward(
         ctx: Any, seeded: tuple[Call, Tensor | None], *tensors: Tensor
     ) -> tuple[Tensor, ...]:
-        call, seed = seeded
-        schedule = call.steps.schedule(call.input)
-        *results, tape = _forward(call, schedule, seed, True)
-        ctx.save_for_backward(tape, *tensors)
-        ctx.set_materialize_grads(False)
-        # Without the tensors, which must be held by save_for_backward alone to be freed in time.
-        ctx.rest = (call.spec, call.steps, len(call.parameters), call.outputs, schedule, seed)
+        call, ctx.seed = seeded
+        ctx.schedule = call.steps.schedule(call.input)
+        *results, tape = forward(call, ctx.schedule, ctx.seed, SMALLEST_TAPE)
+        save_call(ctx, call, tape, tensors)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        spec, steps, parameter_count, outputs, schedule, seed = ctx.rest
-        tape, input, *others = ctx.saved_tensors
-        parameters = others[:parameter_count]
+        call, tape = saved_call(ctx)
         wanted = ctx.needs_input_grad[1:]
         if torch.is_grad_enabled() or not _have_memory(grads):
-            call = Call(spec, steps, input, parameters, others[parameter_count:], outputs)
-            return (None, *_composite_backward(call, seed, grads, wanted))
-        return (
-            None,
-            *_C.backward(
-                stack_of(spec),
-                steps.layout,
-                schedule,
-                input,
-                parameters,
-                0 if seed is None else int(seed),
-                torch.get_num_threads(),
-                tape,
-                grads[:outputs],
-                grads[outputs:],
-                wanted,
-            ),
-        )
+            return None, *composite.gradients(call, ctx.seed, grads, wanted)
+        return None, *backward(call, ctx.schedule, ctx.seed, tape, grads, wanted)
 
 
 # Function.apply first prepares for torch.func transforms, which never come this way.
-_apply = super(torch.autograd.Function, FusedLayers).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, FusedLayers).apply
 
 
 def _have_memory(grads: Sequence[Tensor | None]) -> bool:
@@ -104,27 +126,3 @@ def _have_memory(grads: Sequence[Tensor | None]) -> bool:
     if is_transformed() or not are_plain(given):
         return False
     return all(torch._C._has_storage(grad) and not grad._is_zerotensor() for grad in given)
-
-
-def _composite_backward(
-    call: Call, seed: Tensor | None, grads: Sequence[Tensor | None], wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    """Gradients that can be batched and differentiated again, from a second forward pass."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        # Aliases keep the gradients apart where one tensor is, or was computed from, another.
-        tensors = [tensor.view_as(tensor) for tensor in call.tensors]
-        results = composite.run(call.with_tensors(tensors), seed)
-        pairs = [
-            (r, g) for r, g in zip(results, grads, strict=True) if g is not None and r.requires_grad
-        ]
-        found = iter(
-            torch.autograd.grad(
-                [result for result, _ in pairs],
-                [tensor for tensor, needed in zip(tensors, wanted, strict=True) if needed],
-                [grad for _, grad in pairs],
-                create_graph=create_graph,
-                allow_unused=True,
-            )
-        )
-    return [next(found) if needed else None for needed in wanted]

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.nn.utils.rnn import PackedSequence
 
-from pyrnn import parameters, routing
+from pyrnn import fx, parameters, routing
 from pyrnn.call import Call
+from pyrnn.dynamo import traced_only_with_its_caller
 from pyrnn.module import VariantModule, as_states
 from pyrnn.spec import Spec
-from pyrnn.steps import DENSE, Flags, Layout, Lengths, Steps, marked_steps, packed_steps
+from pyrnn.steps import DENSE, Flags, Layout, Lengths, Steps, marked_steps
 from pyrnn.variants import GRUVariant, LSTMVariant, finite_number
 
 _REGULARISERS = ("recurrent_dropout", "weight_dropout", "zoneout")
@@ -49,7 +52,7 @@ class _Layer(VariantModule, nn.RNNBase):
         self,
         input: Tensor | PackedSequence,
         hx: Any = None,
-        *,
+        *_keywords: Any,
         lengths: Lengths | None = None,
         mask: Flags | None = None,
         reset: Flags | None = None,
@@ -65,6 +68,27 @@ class _Layer(VariantModule, nn.RNNBase):
             reset: Booleans shaped likewise; True marks the first step of a new episode.
             return_cells: For an LSTM, also return the last layer's `c` at every step.
         """
+        if isinstance(input, Proxy):
+            return fx.record_call(
+                self, input, hx, lengths=lengths, mask=mask, reset=reset, return_cells=return_cells
+            )
+        if _keywords:
+            # Only torch.onnx.export(dynamo=False) may do this: it passes all it sees by position.
+            if not torch.onnx.is_in_onnx_export():
+                raise TypeError("only input and hx are positional: pass the rest by keyword")
+            return self._run(input, hx, *_keywords)
+        return self._run(input, hx, lengths, mask, reset, return_cells)
+
+    @traced_only_with_its_caller
+    def _run(
+        self,
+        input: Tensor | PackedSequence,
+        hx: Any,
+        lengths: Lengths | None,
+        mask: Flags | None,
+        reset: Flags | None,
+        return_cells: bool,
+    ) -> Any:
         is_lstm = self.mode == "LSTM"
         if return_cells and not is_lstm:
             raise ValueError("return_cells is for an LSTM: a GRU or an RNN has no cell state")
@@ -101,7 +125,7 @@ class _Layer(VariantModule, nn.RNNBase):
                     "lengths, mask and reset describe a padded batch and cannot go with a "
                     "PackedSequence: pass the padded tensor instead"
                 )
-            return packed_steps(input)
+            return Steps(Layout.PACKED, None, None, None, *input[1:])
         rank = input.dim()
         if rank == 3:
             layout = Layout.BATCH_MAJOR if self.batch_first else Layout.TIME_MAJOR
@@ -110,7 +134,7 @@ class _Layer(VariantModule, nn.RNNBase):
         else:
             name, noun = (self.mode, "") if self.mode in ("LSTM", "GRU") else ("RNN", " tensor")
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got {rank}D{noun} instead")
-        return marked_steps(layout, input, lengths, mask, reset) if marked else DENSE[layout]
+        return marked_steps(layout, lengths, mask, reset) if marked else DENSE[layout]
 
     def _spec(self) -> Spec:
         training = self.training
@@ -130,6 +154,10 @@ class _Layer(VariantModule, nn.RNNBase):
             self.recompute,
         )
 
+    def _beyond_torch(self) -> list[str]:
+        used = (name for name in _REGULARISERS if getattr(self, name))
+        return [*super()._beyond_torch(), *(f"{name}={getattr(self, name)}" for name in used)]
+
     def _suffixes(self) -> list[str]:
         directions = ("", "_reverse") if self.bidirectional else ("",)
         return [f"_l{layer}{suffix}" for layer in range(self.num_layers) for suffix in directions]
@@ -140,7 +168,7 @@ class _Layer(VariantModule, nn.RNNBase):
         self._init_flat_weights()
 
 
-class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+class LSTM(_Layer, nn.LSTM):
     """`torch.nn.LSTM` on fused kernels. It takes torch's arguments and these keywords.
 
     Args:
@@ -153,12 +181,12 @@ class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
     """
 
 
-class GRU(_Layer, nn.GRU):  # type: ignore[misc]
+class GRU(_Layer, nn.GRU):
     """`torch.nn.GRU` on fused kernels, with the keywords of `pyrnn.LSTM`.
 
     `variant` is "cho" or a `GRUVariant`, and `forget_bias` applies to the update gate.
     """
 
 
-class RNN(_Layer, nn.RNN):  # type: ignore[misc]
+class RNN(_Layer, nn.RNN):
     """`torch.nn.RNN` on fused kernels, with the regularisers and `recompute` of `pyrnn.LSTM`."""

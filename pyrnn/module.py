@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
@@ -46,6 +46,17 @@ class VariantModule(nn.Module):
         super().reset_parameters()  # type: ignore[misc]
         if self.variant is not None or self.forget_bias is not None:
             parameters.set_constants(self, self._spec(), self._suffixes(), self.forget_bias)
+
+    def _beyond_torch(self) -> list[str]:
+        """The options, with their values, under which torch's class computes something else."""
+        return [] if self._spec().has_stock_cell else [f"variant={self.variant!r}"]
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        # What this returned would replace the module in the user's own model.
+        raise RuntimeError(
+            f"TorchScript cannot compile pyrnn's {type(self).__name__}: call pyrnn.revert(model) "
+            "first, or use torch.jit.trace or torch.export, which also take variants"
+        )
 
     def extra_repr(self) -> str:
         given = (name for name in self._options if getattr(self, name) != getattr(type(self), name))

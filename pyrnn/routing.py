@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from pyrnn import checks, composite, fused, noise
+from pyrnn import checks, composite, fused, graph_operator, kernel_operators, noise, onnx
 from pyrnn.call import Call
 from pyrnn.steps import Layout
 
@@ -22,6 +24,17 @@ class Route(Enum):
     KERNEL = "the fused kernels"
     COMPOSITE = "the same equations in torch operations"
     TORCH = "torch.nn's own forward"
+    GRAPH = "one node in the graph that is being recorded, which chooses again when it runs"
+    KERNEL_OPERATORS = "the fused kernels as operators, which a compiler can plan around"
+    ONNX = "ONNX's recurrent nodes"
+
+
+_KERNEL = Route.KERNEL  # reading an enum's member takes as long as calling a function
+_BACKENDS: dict[Route, Backend] = {
+    Route.COMPOSITE: composite.run,
+    Route.KERNEL_OPERATORS: kernel_operators.run,
+    Route.ONNX: onnx.run,
+}
 
 
 @contextmanager
@@ -35,39 +48,70 @@ def composite_only() -> Iterator[None]:
         _composite_only = previous
 
 
-def choose_route(call: Call) -> Route:
-    """The fastest route that gives this call's right result."""
+def choose_route(call: Call, from_graph: bool = False) -> Route:
+    """The fastest route that gives the right result, for a module's call or a graph's node."""
+    if not from_graph and (is_compiling() or torch._C._is_tracing()):
+        return _choose_recording(call)
     if _composite_only or fused.is_transformed():
         return Route.COMPOSITE
-    input = call.input
-    if (
-        not torch.compiler.is_compiling()
-        and input.is_cpu
-        and input.dtype in _FUSED_TYPES
-        and fused.are_plain(call.tensors)
-        and not torch._C._is_tracing()
-    ):
-        return Route.KERNEL
-    spec = call.spec
-    extended = spec.is_regularised or call.steps.is_marked or call.outputs > 1
-    return Route.TORCH if spec.has_stock_cell and not extended else Route.COMPOSITE
+    input, tensors = call.input, call.tensors
+    if input.is_cpu and input.dtype in _FUSED_TYPES and fused.are_plain(tensors):
+        return _KERNEL
+    if call.steps.batch_sizes is None and kernel_operators.are_symbolic(tensors):
+        if torch.onnx.is_in_onnx_export():
+            # A single step needs no loop, so ordinary nodes express every variant.
+            return Route.COMPOSITE if call.steps.layout.is_single_step else Route.ONNX
+        if (input.is_cpu or input.is_meta) and input.dtype in _FUSED_TYPES:
+            return Route.KERNEL_OPERATORS
+    return Route.TORCH if call.suits_torch and not from_graph else Route.COMPOSITE
 
 
-def run(call: Call, dropout: float) -> Sequence[Tensor] | None:
-    """The call's results, or None if it is valid and torch's own forward should compute them."""
-    route = choose_route(call)
-    if route is not Route.KERNEL:
-        checks.check_call(call)
+def _choose_recording(call: Call) -> Route:
+    """Under torch.compile, torch.export or torch.jit.trace. Dynamo traces this."""
+    if torch.jit.is_tracing():
+        if call.suits_torch:
+            return Route.TORCH  # such a trace loads without pyrnn
+        if not torch.onnx.is_in_onnx_export():
+            return Route.GRAPH
+        if call.steps.layout.is_single_step:
+            return Route.COMPOSITE
+        onnx.check_expressible(call)
+        raise NotImplementedError("a variant or lengths needs torch.onnx.export(..., dynamo=True)")
+    if call.steps.batch_sizes is not None:
+        # The shapes of the results depend on the values of batch_sizes.
+        advice = "pyrnn cannot record a PackedSequence: pass the padded batch and lengths instead"
+        if torch.compiler.is_exporting():
+            raise NotImplementedError(advice)
+        torch._dynamo.graph_break(advice)
+    if torch._C._are_functorch_transforms_active():
+        return Route.GRAPH
+    if fused.is_transformed():
+        torch._dynamo.graph_break("a graph does not tell pyrnn that its tensors are dual")
+    if call.input.is_cpu or torch.onnx.is_in_onnx_export() or not call.suits_torch:
+        return Route.GRAPH
+    return Route.TORCH
+
+
+def run(call: Call, dropout: float, from_graph: bool = False) -> Sequence[Tensor] | None:
+    """The call's results, or None if torch's own forward should compute them."""
+    route = choose_route(call, from_graph)
+    if route is not _KERNEL:
         if route is Route.TORCH:
             return None
-        return _run_in_full_precision(composite.run, call, dropout)
+        if route is Route.GRAPH:
+            return graph_operator.record(call, dropout)
+        checks.check_call(call)
+        return _run_in_full_precision(_BACKENDS[route], call, dropout)
     try:
         return _run_in_full_precision(fused.run, call, dropout)
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
         refusal = error
     # The bindings check all that they read, so a valid call is spared the checks in torch's words.
     checks.check_call(call)
     raise refusal
+
+
+graph_operator.implement(partial(run, from_graph=True))
 
 
 def _run_in_full_precision(backend: Backend, call: Call, dropout: float) -> Sequence[Tensor]:

@@ -1,9 +1,11 @@
 """Everything about a layer that a call depends on, apart from its tensors."""
 
+import ast
 from functools import lru_cache
 from typing import NamedTuple
 
 from pyrnn import _C
+from pyrnn.dynamo import as_constant
 from pyrnn.variants import STOCK_VARIANTS, GRUVariant, LSTMVariant, Variant
 
 
@@ -23,6 +25,11 @@ class Spec(NamedTuple):
     zoneout: float = 0.0
     training: bool = False
     recompute: bool = False
+
+    @property
+    def kind(self) -> str:
+        """LSTM, GRU or RNN."""
+        return self.mode.partition("_")[0]
 
     @property
     def equations(self) -> Variant:
@@ -50,7 +57,7 @@ class Spec(NamedTuple):
 @lru_cache(maxsize=1024)
 def stack_of(spec: Spec) -> _C.Stack:
     """The kernels' description of the layers, which also lists their parameters and states."""
-    return _C.Stack(spec.mode.partition("_")[0], spec.equations, *spec[2:])  # type: ignore[arg-type]
+    return _C.Stack(spec.kind, spec.equations, *spec[2:])
 
 
 def parameter_shapes(spec: Spec) -> list[dict[str, tuple[int, ...]]]:
@@ -58,3 +65,22 @@ def parameter_shapes(spec: Spec) -> list[dict[str, tuple[int, ...]]]:
     stack = stack_of(spec)
     layers = range(spec.layers)
     return [dict(stack.parameters(layer)) for layer in layers for _ in range(spec.directions)]
+
+
+def encode(spec: Spec) -> str:
+    """The spec as a Python literal, which an operator can take. Dynamo traces this.
+
+    The version is there to keep a compiler's cache from serving code that another release lowered.
+    """
+    fields = {name: as_constant(value) for name, value in spec._asdict().items()}
+    if spec.variant is not None:
+        fields["variant"] = {name: as_constant(value) for name, value in vars(spec.variant).items()}
+    return repr((_C.version, fields))
+
+
+@lru_cache(maxsize=1024)
+def decode(text: str) -> Spec:
+    _, fields = ast.literal_eval(text)
+    if fields["variant"] is not None:
+        fields["variant"] = type(STOCK_VARIANTS[fields["mode"]])(**fields["variant"])
+    return Spec(**fields)

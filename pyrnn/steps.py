@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._python_dispatch import _disable_current_modes
 
 from pyrnn import _C
 
@@ -26,13 +27,33 @@ class Layout(IntEnum):
     STEP = 4
     UNBATCHED_STEP = 5
 
+    @property
+    def is_single_step(self) -> bool:
+        return self in (Layout.STEP, Layout.UNBATCHED_STEP)
+
+    @property
+    def is_unbatched(self) -> bool:
+        return self in (Layout.UNBATCHED, Layout.UNBATCHED_STEP)
+
     def to_time_major(self, tensor: Tensor) -> Tensor:
         """A view whose leading axes are (steps, batch). Not for packed data."""
-        if self in (Layout.STEP, Layout.UNBATCHED_STEP):
+        if self.is_single_step:
             tensor = tensor.unsqueeze(0)
-        if self in (Layout.UNBATCHED, Layout.UNBATCHED_STEP):
+        if self.is_unbatched:
             tensor = tensor.unsqueeze(1)
         return tensor.transpose(0, 1) if self == Layout.BATCH_MAJOR else tensor
+
+    def output_from_time_major(self, output: Tensor) -> Tensor:
+        """The way back, for a layer's padded output."""
+        if self == Layout.BATCH_MAJOR:
+            return output.transpose(0, 1)
+        return output.squeeze(1) if self.is_unbatched else output
+
+    def state_from_stacked(self, state: Tensor) -> Tensor:
+        """A state of shape (layers * directions, batch, units) as the caller expects it."""
+        if self.is_unbatched:
+            state = state.squeeze(1)
+        return state[0] if self.is_single_step else state
 
 
 class Steps(NamedTuple):
@@ -54,10 +75,12 @@ class Steps(NamedTuple):
     def schedule(self, input: Tensor) -> _C.Schedule | None:
         """Read and check the values. None stands for a dense input."""
         if self.batch_sizes is not None:
+            self._check_packing(input)
             orders = (_indices(self.sorted_indices), _indices(self.unsorted_indices))
             return _C.Schedule.packed(input.size(0), _indices(self.batch_sizes), *orders)
         if self.lengths is None and self.mask is None and self.reset is None:
             return None
+        self.check_shapes(input)
         steps, batch = steps_and_batch(self.layout, input)
         if self.lengths is not None:
             schedule = _C.Schedule.from_lengths(steps, _indices(self.lengths))
@@ -69,12 +92,56 @@ class Steps(NamedTuple):
             schedule.set_resets(self._by_sequence(self.reset))
         return schedule
 
+    def check_shapes(self, input: Tensor) -> None:
+        """Raise unless `lengths`, `mask` and `reset` fit the input."""
+        if self.lengths is not None:
+            batch = steps_and_batch(self.layout, input)[1]
+            if self.lengths.shape != (batch,):
+                raise ValueError(
+                    f"lengths must have one entry for each of the batch's {batch} sequences, "
+                    f"got shape {list(self.lengths.shape)}"
+                )
+        for name, flags in (("mask", self.mask), ("reset", self.reset)):
+            if flags is not None and flags.shape != input.shape[:-1]:
+                raise ValueError(
+                    f"{name} must have the input's shape without its last axis, "
+                    f"{list(input.shape[:-1])}, got {list(flags.shape)}"
+                )
+
+    def check_counts(self, input: Tensor) -> None:
+        """Check the values of `lengths` or of a PackedSequence's indices, if they have any."""
+        counts = self.batch_sizes if self.lengths is None else self.lengths
+        if counts is None:
+            return
+        with torch._C._DisableFuncTorch(), _disable_current_modes():
+            # Under vmap this shows the lengths of all the mapped calls at once.
+            counts = torch.func.debug_unwrap(counts)
+            if type(counts) is not Tensor or counts.is_meta:
+                return
+            if self.lengths is None:
+                self.schedule(input)
+            else:
+                steps = steps_and_batch(self.layout, input)[0]
+                _C.Schedule.from_lengths(steps, _indices(counts.flatten()))
+
+    def _check_packing(self, data: Tensor) -> None:
+        """A PackedSequence may have been put together by hand."""
+        if data.dim() != 2:
+            raise RuntimeError(f"input must have 2 dimensions, got {data.dim()}")
+        for name in PackedSequence._fields[1:]:
+            indices = getattr(self, name)
+            if indices is not None and (indices.dim() != 1 or indices.dtype not in _INTEGERS):
+                raise ValueError(
+                    f"PackedSequence.{name} must be a 1-D tensor of integers, "
+                    f"got a {indices.dim()}-D tensor of {indices.dtype}"
+                )
+
     def _by_sequence(self, flags: Tensor) -> NDArray[np.bool_]:
         array = flags.cpu().numpy()
         return array.T if self.layout == Layout.TIME_MAJOR else np.atleast_2d(array)
 
 
-DENSE = tuple(Steps(layout) for layout in Layout)
+DENSE = {layout: Steps(layout) for layout in Layout}
 _NO_INDICES = np.empty(0, np.int64)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
@@ -88,30 +155,17 @@ def steps_and_batch(layout: Layout, input: Tensor) -> tuple[int, int]:
     return (shape[1], shape[0]) if layout == Layout.BATCH_MAJOR else (shape[0], shape[1])
 
 
-def packed_steps(input: PackedSequence) -> Steps:
-    """The steps of a PackedSequence, which may have been put together by hand."""
-    if input.data.dim() != 2:
-        raise RuntimeError(f"input must have 2 dimensions, got {input.data.dim()}")
-    for name, indices in zip(input._fields[1:], input[1:], strict=True):
-        if indices is not None and (indices.dim() != 1 or indices.dtype not in _INTEGERS):
-            raise ValueError(
-                f"PackedSequence.{name} must be a 1-D tensor of integers, "
-                f"got a {indices.dim()}-D tensor of {indices.dtype}"
-            )
-    return Steps(Layout.PACKED, None, None, None, *input[1:])
-
-
 def marked_steps(
-    layout: Layout, input: Tensor, lengths: Lengths | None, mask: Flags | None, reset: Flags | None
+    layout: Layout, lengths: Lengths | None, mask: Flags | None, reset: Flags | None
 ) -> Steps:
     """The steps of a padded input. They hold copies, since backward may read them much later."""
     if lengths is not None and mask is not None:
         raise ValueError("lengths and mask both say which steps are real: pass only one of them")
     return Steps(
         layout,
-        None if lengths is None else _checked_lengths(lengths, layout, input),
-        None if mask is None else _checked_flags("mask", mask, input),
-        None if reset is None else _checked_flags("reset", reset, input),
+        None if lengths is None else _as_lengths(lengths, layout),
+        None if mask is None else _as_flags("mask", mask),
+        None if reset is None else _as_flags("reset", reset),
     )
 
 
@@ -130,30 +184,17 @@ def _copied(name: str, values: Lengths | Flags) -> Tensor:
         raise ValueError(f"{name} cannot be read as a tensor: {error}") from None
 
 
-def _checked_lengths(values: Lengths, layout: Layout, input: Tensor) -> Tensor:
+def _as_lengths(values: Lengths, layout: Layout) -> Tensor:
     lengths = _copied("lengths", values)
     if lengths.dtype != torch.int64:
         if lengths.dtype not in _INTEGERS + _UNSIGNED and lengths.numel() > 0:
             raise TypeError(f"lengths must be integers, got {lengths.dtype}")
         lengths = lengths.long()
-    if layout == Layout.UNBATCHED and lengths.dim() == 0:
-        lengths = lengths.unsqueeze(0)
-    batch = steps_and_batch(layout, input)[1]
-    if lengths.shape != (batch,):
-        raise ValueError(
-            f"lengths must have one entry for each of the batch's {batch} sequences, "
-            f"got shape {list(lengths.shape)}"
-        )
-    return lengths
+    return lengths.unsqueeze(0) if lengths.dim() == 0 and layout.is_unbatched else lengths
 
 
-def _checked_flags(name: str, values: Flags, input: Tensor) -> Tensor:
+def _as_flags(name: str, values: Flags) -> Tensor:
     flags = _copied(name, values)
     if flags.dtype != torch.bool:
         raise TypeError(f"{name} must be boolean, got {flags.dtype}; convert it with .bool()")
-    if flags.shape != input.shape[:-1]:
-        raise ValueError(
-            f"{name} must have the input's shape without its last axis, "
-            f"{list(input.shape[:-1])}, got {list(flags.shape)}"
-        )
     return flags

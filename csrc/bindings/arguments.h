@@ -73,8 +73,23 @@ class Arguments {
   }
 
   template <class T>
-  Shape tape_shape() const {
-    return {cpu::kernels_for<T>(stack).tape_rates(stack).elements(schedule)};
+  int64_t tape_elements() const {
+    return cpu::kernels_for<T>(stack).tape_rates(stack).elements(schedule);
+  }
+
+  // A caller that chose the size is an operator, whose results may not depend on stale memory.
+  template <class T>
+  T* allocate_tape(py::list& results, int64_t at_least) {
+    const int64_t size = std::max(at_least, tape_elements<T>());
+    T* tape = static_cast<T*>(tensors.allocate_tape(results, {size}));
+    if (size == at_least) results[results.size() - 1].attr("zero_")();
+    return tape;
+  }
+
+  template <class T>
+  const T* read_tape(py::handle tape) {
+    const Shape shape{std::max(shape_of(tape)[0], tape_elements<T>())};
+    return static_cast<T*>(tensors.contiguous(tape, shape, "the tape"));
   }
 
   // Calls body<float>() or body<double>().

@@ -18,7 +18,7 @@ const Schedule& schedule_of(py::handle given, int layout, py::handle input,
 
 py::list forward(const Stack& stack, int layout, py::handle schedule, py::handle input,
                  const py::sequence& initial, const py::sequence& parameters, uint32_t seed,
-                 int threads, int outputs, bool keep_tape) {
+                 int threads, int outputs, int64_t tape_size) {
   std::optional<Schedule> dense;
   Arguments given(stack, Layout(layout), schedule_of(schedule, layout, input, dense), input);
   require(given.schedule.steps() > 0, "Expected sequence length to be larger than 0 in RNN");
@@ -38,8 +38,7 @@ py::list forward(const Stack& stack, int layout, py::handle schedule, py::handle
     for (size_t i = 0; i < given.states; ++i) {
       call.final[i] = static_cast<T*>(given.tensors.allocate(results, given.state_shape(i)));
     }
-    if (keep_tape)
-      call.tape = static_cast<T*>(given.tensors.allocate_tape(results, given.tape_shape<T>()));
+    if (tape_size > 0) call.tape = given.allocate_tape<T>(results, tape_size);
     {
       const py::gil_scoped_release released;
       cpu::kernels_for<T>(stack).forward(call);
@@ -57,13 +56,13 @@ py::list backward(const Stack& stack, int layout, py::handle schedule, py::handl
   const size_t outputs = d_outputs.size();
   require(std::cmp_less_equal(outputs, stack.program.emitted_states),
           "this cell has fewer outputs");
-  require(!tape.is_none(), "backward needs the tape");
+  require(is_tensor(tape), "backward needs the tape");
   return given.typed([&]<class T>() {
     const std::vector<const T*> weights = given.read_parameters<T>(parameters);
     BackwardCall<T> call{{stack, given.schedule,
                           given.read_rows<T>(input, stack.input_size, "input", false), weights,
                           seed, threads}};
-    call.tape = static_cast<T*>(given.tensors.contiguous(tape, given.tape_shape<T>(), "the tape"));
+    call.tape = given.read_tape<T>(tape);
     call.d_final = given.read_states<T>(d_final);
     for (size_t i = 0; i < outputs; ++i) {
       call.d_outputs[i] =

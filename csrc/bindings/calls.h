@@ -7,7 +7,7 @@ namespace pyrnn::bindings {
 
 py::list forward(const Stack& stack, int layout, py::handle schedule, py::handle input,
                  const py::sequence& initial, const py::sequence& parameters, uint32_t seed,
-                 int threads, int outputs, bool keep_tape);
+                 int threads, int outputs, int64_t tape_size);
 
 py::list backward(const Stack& stack, int layout, py::handle schedule, py::handle input,
                   const py::sequence& parameters, uint32_t seed, int threads, py::handle tape,

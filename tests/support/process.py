@@ -24,3 +24,10 @@ def output_of(*arguments, **environment):
     process = python(*arguments, **environment)
     assert process.returncode == 0, process.stderr
     return process.stdout
+
+
+def torchrun(*arguments):
+    """Two processes that meet on the loopback interface, at a free port."""
+    meeting = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", *meeting)
+    return output_of(*launcher, *arguments, GLOO_SOCKET_IFNAME="lo")
