@@ -5,6 +5,8 @@ a score for each language. Train it, then try it:
 
     python -m pyrnn.examples.names
     python -m pyrnn.examples.names --predict Nakamura "O'Sullivan" Dostoevsky
+
+Under torchrun, the processes split each batch between them.
 """
 
 import argparse
@@ -26,6 +28,7 @@ from pyrnn.examples.common import (
     download,
     extras,
     plots,
+    processes,
     results,
     training,
 )
@@ -121,17 +124,21 @@ def train(options: argparse.Namespace) -> None:
         optimizer = torch.optim.AdamW(
             model.parameters(), lr=options.learning_rate, weight_decay=options.weight_decay
         )
+        shuffle = partial(training_set.shuffled, options.batch_size, options.buckets)
+        score = partial(classification.score, model, validation_set)
         history = training.fit(
             model,
             optimizer,
-            batches=partial(training_set.shuffled, options.batch_size, options.buckets),
-            loss=partial(classification.loss, model),
-            validate=partial(classification.score, model, validation_set),
+            batches=partial(processes.drawn_alike, shuffle),
+            loss=processes.shared_loss(model, classification.loss),
+            validate=partial(processes.agreed, score),
             epochs=options.epochs,
             patience=options.patience,
             scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs),
-            progress_bar=True,
+            progress_bar=processes.is_first(),
         )
+        if not processes.is_first():
+            return
         best = training.best_epoch(history)
         print(f"Kept epoch {best.number}: validation accuracy {1 - best.validation.error:.1%}")
 
@@ -218,10 +225,11 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse_options(argv)
-    if options.predict:
-        predict(options.predict, options.out, options.device)
-    else:
-        train(options)
+    with processes.joined():
+        if options.predict:
+            predict(options.predict, options.out, options.device)
+        else:
+            train(options)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from support.process import torchrun
 
 import pyrnn
 from pyrnn.examples import names
@@ -53,6 +54,19 @@ def test_it_learns_and_the_checkpoint_has_the_reported_accuracy(train, names_fol
     guesses = model(*batching.pad([model.encode(name) for name, _ in test])).argmax(dim=1)
     right = [model.languages[guess] == s.language for guess, s in zip(guesses, test, strict=True)]
     assert metrics["test_accuracy"] == sum(right) / len(test) > 0.9
+
+
+def test_two_processes_train_the_same_model_as_one(train, names_folder, out, tmp_path):
+    # Uneven shares, and a last batch that leaves the second process nothing.
+    batch_size = len(surnames.split(surnames.read(names_folder)).training) - 1
+    flags = ["--dropout=0", "--epochs=3", f"--batch-size={batch_size}"]
+    train(*flags)
+    parallel = tmp_path / "parallel"
+    where = ["--data", names_folder, "--out", parallel]
+    printed = torchrun("-m", "pyrnn.examples.names", *where, *SMALL, *flags)
+    assert printed.count("Test accuracy") == 1
+    assert len(list(parallel.iterdir())) == 4
+    torch.testing.assert_close(*(saved_model(folder).state_dict() for folder in (parallel, out)))
 
 
 def test_the_classic_tutorial_model_is_reachable(train, out):
