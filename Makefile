@@ -41,8 +41,12 @@ lint: $(EXTENSION)
 bench: $(EXTENSION)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# torch loads its own libgomp first. A copy in the wheel would start a second pool of threads.
 wheel: $(TOOLS)
-	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+	$(BIN)/pip install auditwheel patchelf
+	rm -rf $(BUILD)/wheel
+	$(BIN)/pip wheel --no-deps --wheel-dir $(BUILD)/wheel .
+	$(BIN)/auditwheel repair --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
 
 install: $(EXTENSION)
 
