@@ -9,7 +9,7 @@ from pyrnn import fx, parameters, routing
 from pyrnn.call import Call
 from pyrnn.module import VariantModule, as_states
 from pyrnn.spec import Spec
-from pyrnn.steps import DENSE, Layout
+from pyrnn.steps import DENSE, STEP, UNBATCHED_STEP
 from pyrnn.variants import GRUVariant, LSTMVariant
 
 _WEIGHTS = ("weight_ih", "weight_hh")
@@ -45,7 +45,7 @@ class _Cell(VariantModule, nn.RNNCellBase):
         is_lstm = self._kind == "LSTM"
         results = None
         if spec.variant is not None or _is_ordinary(spec, weights):
-            steps = DENSE[Layout.STEP if rank == 2 else Layout.UNBATCHED_STEP]
+            steps = DENSE[STEP if rank == 2 else UNBATCHED_STEP]
             results = routing.run(Call(spec, steps, input, weights, as_states(hx, is_lstm), 0), 0.0)
         if results is None:
             return super().forward(input, hx)

@@ -12,7 +12,17 @@ from pyrnn.call import Call
 from pyrnn.dynamo import traced_only_with_its_caller
 from pyrnn.module import VariantModule, as_states
 from pyrnn.spec import Spec
-from pyrnn.steps import DENSE, Flags, Layout, Lengths, Steps, marked_steps
+from pyrnn.steps import (
+    BATCH_MAJOR,
+    DENSE,
+    PACKED,
+    TIME_MAJOR,
+    UNBATCHED,
+    Flags,
+    Lengths,
+    Steps,
+    marked_steps,
+)
 from pyrnn.variants import GRUVariant, LSTMVariant, finite_number
 
 _REGULARISERS = ("recurrent_dropout", "weight_dropout", "zoneout")
@@ -125,12 +135,12 @@ class _Layer(VariantModule, nn.RNNBase):
                     "lengths, mask and reset describe a padded batch and cannot go with a "
                     "PackedSequence: pass the padded tensor instead"
                 )
-            return Steps(Layout.PACKED, None, None, None, *input[1:])
+            return Steps(PACKED, None, None, None, *input[1:])
         rank = input.dim()
         if rank == 3:
-            layout = Layout.BATCH_MAJOR if self.batch_first else Layout.TIME_MAJOR
+            layout = BATCH_MAJOR if self.batch_first else TIME_MAJOR
         elif rank == 2:
-            layout = Layout.UNBATCHED
+            layout = UNBATCHED
         else:
             name, noun = (self.mode, "") if self.mode in ("LSTM", "GRU") else ("RNN", " tensor")
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got {rank}D{noun} instead")

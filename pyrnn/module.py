@@ -69,6 +69,8 @@ def as_states(hx: Any, several: bool) -> Sequence[Tensor]:
         return ()
     if not several:
         return (hx,)
+    if type(hx) is tuple and hx:
+        return hx
     if isinstance(hx, Tensor) or len(hx) == 0:
         raise RuntimeError("lstm expects two hidden states: pass hx as a tuple (h, c)")
     return tuple(hx)

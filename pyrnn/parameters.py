@@ -12,7 +12,10 @@ from pyrnn.variants import GRUVariant, LSTMVariant
 def fetch(module: nn.Module, names: Sequence[str]) -> list[Tensor]:
     """The tensors that the names stand for now: weight norm and pruning replace them each call."""
     registered = module._parameters
-    return [registered[n] if n in registered else getattr(module, n) for n in names]  # type: ignore[misc]
+    try:
+        return [registered[name] for name in names]  # type: ignore[misc]
+    except KeyError:
+        return [getattr(module, name) for name in names]
 
 
 def register_variant(

@@ -15,7 +15,7 @@ from pyrnn.steps import Layout
 
 Backend = Callable[[Call, Tensor | None], Sequence[Tensor]]
 
-_HALF_TYPES = (torch.float16, torch.bfloat16)
+_HALF_TYPES = frozenset((torch.float16, torch.bfloat16))
 _FUSED_TYPES = frozenset((torch.float32, torch.float64, *_HALF_TYPES))
 _composite_only = False
 
@@ -29,7 +29,7 @@ class Route(Enum):
     ONNX = "ONNX's recurrent nodes"
 
 
-_KERNEL = Route.KERNEL  # reading an enum's member takes as long as calling a function
+_KERNEL = Route.KERNEL  # quicker to read than the enum's member
 _BACKENDS: dict[Route, Backend] = {
     Route.COMPOSITE: composite.run,
     Route.KERNEL_OPERATORS: kernel_operators.run,

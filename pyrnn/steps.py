@@ -29,11 +29,11 @@ class Layout(IntEnum):
 
     @property
     def is_single_step(self) -> bool:
-        return self in (Layout.STEP, Layout.UNBATCHED_STEP)
+        return self in (STEP, UNBATCHED_STEP)
 
     @property
     def is_unbatched(self) -> bool:
-        return self in (Layout.UNBATCHED, Layout.UNBATCHED_STEP)
+        return self in (UNBATCHED, UNBATCHED_STEP)
 
     def to_time_major(self, tensor: Tensor) -> Tensor:
         """A view whose leading axes are (steps, batch). Not for packed data."""
@@ -41,11 +41,11 @@ class Layout(IntEnum):
             tensor = tensor.unsqueeze(0)
         if self.is_unbatched:
             tensor = tensor.unsqueeze(1)
-        return tensor.transpose(0, 1) if self == Layout.BATCH_MAJOR else tensor
+        return tensor.transpose(0, 1) if self == BATCH_MAJOR else tensor
 
     def output_from_time_major(self, output: Tensor) -> Tensor:
         """The way back, for a layer's padded output."""
-        if self == Layout.BATCH_MAJOR:
+        if self == BATCH_MAJOR:
             return output.transpose(0, 1)
         return output.squeeze(1) if self.is_unbatched else output
 
@@ -101,12 +101,10 @@ class Steps(NamedTuple):
                     f"lengths must have one entry for each of the batch's {batch} sequences, "
                     f"got shape {list(self.lengths.shape)}"
                 )
-        for name, flags in (("mask", self.mask), ("reset", self.reset)):
-            if flags is not None and flags.shape != input.shape[:-1]:
-                raise ValueError(
-                    f"{name} must have the input's shape without its last axis, "
-                    f"{list(input.shape[:-1])}, got {list(flags.shape)}"
-                )
+        if self.mask is not None:
+            _check_flags("mask", self.mask, input)
+        if self.reset is not None:
+            _check_flags("reset", self.reset, input)
 
     def check_counts(self, input: Tensor) -> None:
         """Check the values of `lengths` or of a PackedSequence's indices, if they have any."""
@@ -138,9 +136,11 @@ class Steps(NamedTuple):
 
     def _by_sequence(self, flags: Tensor) -> NDArray[np.bool_]:
         array = flags.cpu().numpy()
-        return array.T if self.layout == Layout.TIME_MAJOR else np.atleast_2d(array)
+        return array.T if self.layout == TIME_MAJOR else np.atleast_2d(array)
 
 
+# Reading a member off an enum takes as long as a function call, and a small layer's call is short.
+TIME_MAJOR, BATCH_MAJOR, UNBATCHED, PACKED, STEP, UNBATCHED_STEP = Layout
 DENSE = {layout: Steps(layout) for layout in Layout}
 _NO_INDICES = np.empty(0, np.int64)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -150,9 +150,9 @@ _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 def steps_and_batch(layout: Layout, input: Tensor) -> tuple[int, int]:
     """Of a padded input."""
     shape = input.shape
-    if layout == Layout.UNBATCHED:
+    if layout == UNBATCHED:
         return shape[0], 1
-    return (shape[1], shape[0]) if layout == Layout.BATCH_MAJOR else (shape[0], shape[1])
+    return (shape[1], shape[0]) if layout == BATCH_MAJOR else (shape[0], shape[1])
 
 
 def marked_steps(
@@ -190,7 +190,7 @@ def _as_lengths(values: Lengths, layout: Layout) -> Tensor:
         if lengths.dtype not in _INTEGERS + _UNSIGNED and lengths.numel() > 0:
             raise TypeError(f"lengths must be integers, got {lengths.dtype}")
         lengths = lengths.long()
-    return lengths.unsqueeze(0) if lengths.dim() == 0 and layout.is_unbatched else lengths
+    return lengths.unsqueeze(0) if layout == UNBATCHED and lengths.dim() == 0 else lengths
 
 
 def _as_flags(name: str, values: Flags) -> Tensor:
@@ -198,3 +198,11 @@ def _as_flags(name: str, values: Flags) -> Tensor:
     if flags.dtype != torch.bool:
         raise TypeError(f"{name} must be boolean, got {flags.dtype}; convert it with .bool()")
     return flags
+
+
+def _check_flags(name: str, flags: Tensor, input: Tensor) -> None:
+    if flags.shape != input.shape[:-1]:
+        raise ValueError(
+            f"{name} must have the input's shape without its last axis, "
+            f"{list(input.shape[:-1])}, got {list(flags.shape)}"
+        )
