@@ -1,6 +1,7 @@
 """Everything about a layer that a call depends on, apart from its tensors."""
 
 import ast
+import dataclasses
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -74,7 +75,8 @@ def encode(spec: Spec) -> str:
     """
     fields = {name: as_constant(value) for name, value in spec._asdict().items()}
     if spec.variant is not None:
-        fields["variant"] = {name: as_constant(value) for name, value in vars(spec.variant).items()}
+        names = [field.name for field in dataclasses.fields(spec.variant)]
+        fields["variant"] = {name: as_constant(getattr(spec.variant, name)) for name in names}
     return repr((_C.version, fields))
 
 

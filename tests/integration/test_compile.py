@@ -75,6 +75,14 @@ def test_changed_options_reach_the_graph(allow_rnn):
         assert_identical(*(values_and_gradients(case, model, f) for f in (compiled, model)))
 
 
+def test_parametrized_weights(allow_rnn):
+    case = Case("GRU")
+    model = Model(case)
+    torch.nn.utils.parametrizations.weight_norm(model.layer, "weight_hh_l0")
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    assert_same(*(values_and_gradients(case, model, f) for f in (compiled, model)))
+
+
 def test_packed_input_breaks_the_graph_and_is_right(allow_rnn):
     def compiled_call(case, layer, x, state):
         return call(case, torch.compile(layer, backend="aot_eager"), x, state)
