@@ -95,10 +95,9 @@ def _node_weights(variant: Variant, parameters: Parameters) -> dict[str, Tensor]
     """One direction's W, R, B and, with peepholes, P."""
     weight = parameters["weight_hh"]
     no_bias = weight.new_zeros(len(weight))
+    is_linear = getattr(variant, "gate_activation", None) in ("relu", "identity")
     # ONNX's LSTM has every gate. A constant sum holds open those that the variant lacks.
-    opening = (
-        1.0 if getattr(variant, "gate_activation", "") in ("relu", "identity") else _SATURATING
-    )
+    opening = 1.0 if is_linear else _SATURATING
     bias_ih = _in_onnx_order(variant, parameters.get("bias_ih", no_bias), opening)
     bias_hh = _in_onnx_order(variant, parameters.get("bias_hh", no_bias))
     weights = {
@@ -107,18 +106,30 @@ def _node_weights(variant: Variant, parameters: Parameters) -> dict[str, Tensor]
         "B": torch.cat([bias_ih, bias_hh]),
     }
     if isinstance(variant, LSTMVariant) and variant.peephole:
-        weights["P"] = _reordered(parameters["peephole"], variant.gates, "iof", 0.0).flatten()
+        peepholes = _split(parameters["peephole"], variant.gates)
+        weights["P"] = _lstm_blocks(variant, peepholes, "iof", 0.0).flatten()
     return weights
 
 
-def _in_onnx_order(variant: Variant, blocks: Tensor, absent: float = 0.0) -> Tensor:
+def _in_onnx_order(variant: Variant, tensor: Tensor, absent: float = 0.0) -> Tensor:
     if isinstance(variant, LSTMVariant):
-        return _reordered(blocks, variant.blocks, "iofg", absent)
-    return _reordered(blocks, "rzn", "zrn", absent) if isinstance(variant, GRUVariant) else blocks
+        return _lstm_blocks(variant, _split(tensor, variant.blocks), "iofg", absent)
+    if isinstance(variant, GRUVariant):
+        blocks = _split(tensor, "rzn")
+        return torch.cat([blocks[name] for name in "zrn"])
+    return tensor
 
 
-def _reordered(tensor: Tensor, present: str, wanted: str, absent: float) -> Tensor:
-    rows = len(tensor) // len(present)
-    blocks = {name: tensor[i * rows : (i + 1) * rows] for i, name in enumerate(present)}
-    filler = tensor.new_full((rows, *tensor.shape[1:]), absent)
-    return torch.cat([blocks.get(name, filler) for name in wanted])
+def _split(tensor: Tensor, names: str) -> dict[str, Tensor]:
+    rows = len(tensor) // len(names)
+    return {name: tensor[i * rows : (i + 1) * rows] for i, name in enumerate(names)}
+
+
+def _lstm_blocks(
+    variant: LSTMVariant, blocks: dict[str, Tensor], order: str, absent: float
+) -> Tensor:
+    if variant.coupled:
+        # sigmoid(-a) is 1 - sigmoid(a), which also serves a runtime that ignores input_forget.
+        blocks = {**blocks, "f": -blocks["i"]}
+    some = next(iter(blocks.values()))
+    return torch.cat([blocks.get(name, some.new_full(some.shape, absent)) for name in order])

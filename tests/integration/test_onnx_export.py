@@ -80,6 +80,15 @@ def test_native_nodes_with_dynamic_axes(case):
         assert_runs_like(model, proto, arguments(resized(case, steps, batch), model))
 
 
+def test_coupled_gates_do_not_rely_on_input_forget():
+    case = CASES["cifg"].but(training=False)
+    model = Model(case, torch.float32)
+    proto = export(model, arguments(case, model))
+    (flag,) = (a for node in proto.graph.node for a in node.attribute if a.name == "input_forget")
+    flag.i = 0
+    assert_runs_like(model, proto, arguments(case, model))
+
+
 def test_export_of_an_exported_program():
     case = CASES["gru-lengths"].but(training=False)
     model = Model(case, torch.float32)
@@ -112,9 +121,12 @@ def test_stock_layer_without_dynamo(kind):
     assert_runs_like(layer, proto, (torch.randn(9, 6, 3),))
 
 
-def test_variant_without_dynamo_is_refused():
+@pytest.mark.parametrize(
+    ("variant", "keywords"), [("cho", {}), (None, {"lengths": torch.tensor([2])})]
+)
+def test_variant_or_lengths_without_dynamo_is_refused(variant, keywords):
     with pytest.raises(NotImplementedError, match="dynamo=True"):
-        legacy_export(pyrnn.GRU(3, 5, variant="cho"), (torch.randn(4, 1, 3),))
+        legacy_export(pyrnn.GRU(3, 5, variant=variant), (torch.randn(4, 1, 3),), kwargs=keywords)
 
 
 INEXPRESSIBLE = {
