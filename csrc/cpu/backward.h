@@ -32,7 +32,7 @@ class BackwardSweep : Sweep<T> {
  public:
   BackwardSweep(const BackwardCall<T>& call, const Plan& plan, const Assignment& assignment,
                 Team& team, const BackwardBuffers<T>& buffers)
-      : Base(call, plan, assignment, team),
+      : Base(call, plan, assignment, team, true),
         call_(call),
         buffers_(buffers),
         wants_initial_(call.d_initial != States<T>{}),

@@ -21,7 +21,6 @@ struct DotProducts {
 template <class T>
 constexpr int dot_columns = std::min(4, lanes<T>);
 
-// Writes `columns` values a row, even where fewer are left.
 template <class T, int rows, int columns>
 PYRNN_INLINE void dot_tile(const DotProducts<T>& p, int64_t row, int64_t column,
                            const T*& upcoming) {
@@ -53,14 +52,16 @@ PYRNN_INLINE void dot_tile(const DotProducts<T>& p, int64_t row, int64_t column,
     }
     if (k < p.depth) accumulate(k, p.depth - k);
   }
-  unrolled<rows>([&](auto r) PYRNN_LAMBDA {
-    V sum = sum_each<columns>(sums[r]);
-    if (p.addend.data) sum = sum + V::load(p.addend.row(row + r) + column, columns);
-    sum.store(p.result.row(row + r) + column, columns);
-  });
+  const auto store = [&](int64_t count) PYRNN_LAMBDA {
+    unrolled<rows>([&](auto r) PYRNN_LAMBDA {
+      V sum = sum_each<columns>(sums[r]);
+      if (p.addend.data) sum = sum + V::load(p.addend.row(row + r) + column, count);
+      sum.store(p.result.row(row + r) + column, count);
+    });
+  };
+  column + columns <= p.columns ? store(columns) : store(p.columns - column);
 }
 
-// Rows of the result must be padded to whole vectors.
 template <class T>
 [[gnu::noinline]] void multiply_by_dots(const DotProducts<T> p, int64_t rows) {
   constexpr int columns = dot_columns<T>;

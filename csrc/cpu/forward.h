@@ -21,14 +21,16 @@ class ForwardSweep : Sweep<T> {
   using Base = Sweep<T>;
   using Base::axis, Base::own, Base::parameter;
   using Base::chunk_rows, Base::direction, Base::group_rows, Base::input_size, Base::layout;
-  using Base::pitch, Base::program, Base::schedule, Base::team;
+  using Base::pitch, Base::program, Base::schedule, Base::sums_pitch, Base::team;
   using V = Vec<T>;
 
  public:
   // Lays the weights out unless `weights` holds them already.
   ForwardSweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team,
                Rows<const T> input, ForwardWeights<T>& weights)
-      : Base(call, plan, assignment, team),
+      :  // Where only one thread's products write the sums, they need not compute padding between
+         // fields.
+        Base(call, plan, assignment, team, team.size > 1 || call.stack.program.normalisations > 0),
         input_(input),
         inputs_(this->take_rows(chunk_rows, layout.spread(input_size))),
         // Only a normalisation reads another thread's sums.
@@ -78,8 +80,9 @@ class ForwardSweep : Sweep<T> {
   void lay_out(ForwardWeights<T>& weights) {
     Scratch& memory = weights.lasting_memory ? *weights.lasting_memory : team.scratch;
     const auto add = [&](int index, const Axis& operand, const Fields& result, Usage usage) {
-      weights_.emplace_back(parameter(index), operand.units(), operand, axis(result), own(result),
-                            weights.lasting_memory ? Usage::unbounded() : usage, memory);
+      weights_.emplace_back(parameter(index), operand.units(), operand, Axis(result, sums_pitch),
+                            own(result), weights.lasting_memory ? Usage::unbounded() : usage,
+                            memory);
     };
     weights.team_size = 0;
     weights_.clear();
@@ -103,7 +106,7 @@ class ForwardSweep : Sweep<T> {
       for (Strided<T> sums = sums_; step < chunk_end; ++step) {
         const Strided<T> next = keeps_levels ? level.from(group.level_rows(step), 0)
                                              : first.from(step % 2 ? 0 : group_rows, 0);
-        run_step(group, step, {level, next, sums, this->multipliers(), pitch},
+        run_step(group, step, {level, next, sums, this->multipliers(), pitch, sums_pitch},
                  this->tape_to_fetch(next, keeps_levels ? group.active(step) : 0));
         visit_level(step + 1, next);
         sums = sums.from(group.active(step), 0);
@@ -125,12 +128,13 @@ class ForwardSweep : Sweep<T> {
     }
     if (program.normalisations) team.sync();
     const Fields& result = program.input_result;
+    const int64_t offset = result.first * sums_pitch;
+    weights_[0].multiply(inputs_, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
+    // In this order, whatever runs over into the next field is overwritten.
     for (int field = 0; field < program.sum_fields; ++field) {
       if (field < result.first || field >= result.first + result.count)
         start_from_bias(field, rows);
     }
-    const int64_t offset = result.first * pitch;
-    weights_[0].multiply(inputs_, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
     return step;
   }
 
@@ -141,8 +145,8 @@ class ForwardSweep : Sweep<T> {
         units = own(operation.result);
       }
     }
-    const T* bias = this->biases() + field * pitch;
-    const Strided<T> sums = sums_.from(0, field * pitch);
+    const T* bias = this->biases() + field * sums_pitch;
+    const Strided<T> sums = sums_.from(0, field * sums_pitch);
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
         V::load(bias + unit).store(sums.row(row) + unit);
@@ -164,7 +168,7 @@ class ForwardSweep : Sweep<T> {
       this->sync_before(operation, previous);
       const Range units = own(operation.result);
       if (operation.kind == Operation::product) {
-        const Strided<T> result = at.sums.from(0, operation.result.first * pitch);
+        const Strided<T> result = at.sums.from(0, operation.result.first * sums_pitch);
         (weights++)->multiply(at.tape.from(0, operation.operand.first * pitch), rows, result,
                               result, next_level);
       } else if (operation.kind == Operation::normalise) {

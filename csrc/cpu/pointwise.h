@@ -11,18 +11,18 @@ template <class T>
 struct ForwardRows {
   Strided<T> tape, next, sums;
   const T* multipliers;
-  int64_t pitch;
+  int64_t pitch, sums_pitch;
 
   struct Unit {
     using Value = Vec<T>;
     T *tape, *next, *sums;
     const T* multipliers;
-    int64_t pitch;
+    int64_t pitch, sums_pitch;
 
     Value saved(int field) const { return Value::load(tape + field * pitch); }
     Value multiplier(int slot) const { return Value::load(multipliers + slot * pitch); }
-    Value sum(int field) const { return Value::load(sums + field * pitch); }
-    void set_sum(int field, Value value) const { value.store(sums + field * pitch); }
+    Value sum(int field) const { return Value::load(sums + field * sums_pitch); }
+    void set_sum(int field, Value value) const { value.store(sums + field * sums_pitch); }
     void save(int field, Value value) const { value.store(tape + field * pitch); }
     void set_next(int field, Value value) const { value.store(next + field * pitch); }
   };
@@ -30,7 +30,7 @@ struct ForwardRows {
   template <class Equations>
   void apply(const Equations& cell, int phase, int64_t row, int64_t unit) const {
     cell.forward(phase, Unit{tape.row(row) + unit, next.row(row) + unit, sums.row(row) + unit,
-                             multipliers + unit, pitch});
+                             multipliers + unit, pitch, sums_pitch});
   }
 };
 

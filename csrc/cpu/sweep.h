@@ -23,7 +23,8 @@ class Sweep {
  protected:
   using V = Vec<T>;
 
-  Sweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team)
+  Sweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team,
+        bool pads_sums)
       : stack(call.stack),
         program(call.stack.program),
         schedule(call.schedule),
@@ -31,6 +32,7 @@ class Sweep {
         scope(team.scratch),
         layout(program),
         pitch(layout.pitch),
+        sums_pitch(pads_sums ? pitch : program.sizes.hidden),
         direction(assignment.direction),
         stream(assignment.layer * stack.directions + direction),
         input_size(stack.layer_input_size(assignment.layer)),
@@ -201,7 +203,7 @@ class Sweep {
   Team& team;
   const Scratch::Scope scope;
   const RowLayout<T> layout;
-  const int64_t pitch;
+  const int64_t pitch, sums_pitch;
   const int direction, stream;
   const int64_t input_size;
   const Range slots;
@@ -213,7 +215,9 @@ class Sweep {
     coefficients_ = take_zeros(coefficients_size());
     for (const Coefficient& coefficient : program.coefficients) {
       add(parameters_[coefficient.parameter] + coefficient.block * size,
-          coefficients_ + coefficient_field(coefficient) * pitch, size);
+          coefficients_ +
+              coefficient_field(coefficient) * (coefficient.factor == absent ? sums_pitch : pitch),
+          size);
     }
   }
 

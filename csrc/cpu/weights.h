@@ -40,29 +40,32 @@ class Weights {
   Weights(const T* matrix, int64_t columns, const Axis& summed, const Axis& produced, Range own,
           Usage usage, Scratch& scratch)
       : matrix_{matrix, columns}, summed_(summed), produced_(produced), own_(own) {
-    const int64_t depth = summed.units();
-    in_place_ = forward && dots_are_cheaper(usage.rows, depth, own.size());
+    // Panels run on from one block into the next unless others' units or a gap lie between them.
+    const bool joined =
+        own.size() == produced.size && round_up(own.size(), V::lanes) >= produced.pitch;
+    const int runs = joined ? 1 : produced.blocks;
+    const int64_t run_width =
+        round_up(own.size() + joined * (produced.blocks - 1) * produced.pitch, V::lanes);
+    const int64_t depth = summed.units(), width = runs * run_width;
+    in_place_ = forward && dots_are_cheaper(usage.rows, width);
     if (in_place_ || own.size() == 0) return;
-    cut_into_pieces(scratch);
+    cut_into_pieces(runs, run_width, scratch);
     // What is used once is laid out piece by piece, in a buffer that stays in the cache.
     transient_ = !usage.repeated;
     T* data =
-        scratch.take<T>(transient_ ? std::min(depth, max_depth) * panel_width<T>
-                                   : depth * produced.blocks * round_up(own.size(), V::lanes));
+        scratch.take<T>(transient_ ? std::min(depth, max_depth) * panel_width<T> : depth * width);
     for (Piece* piece = pieces_; piece != pieces_ + count_; ++piece) {
       piece->data = data;
       if (transient_) continue;
       lay_out(*piece);
       data += piece->elements();
     }
-    exceeds_cache_ =
-        depth * produced.blocks * own.size() * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
+    exceeds_cache_ = depth * width * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
   }
 
-  // result = addend + product, where both point at the first produced field. Rows of the result
-  // must be padded to whole vectors.
-  // Fetches `upcoming` meanwhile, unless the weights are so large that they need fetching
-  // themselves.
+  // result = addend + product, where both point at the first produced field. The product may run
+  // on, as zeros, to the end of a vector. `upcoming` is fetched meanwhile, unless the weights are
+  // so large that they need fetching themselves.
   void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result,
                 Upcoming upcoming = {}) {
     if constexpr (forward) {
@@ -99,10 +102,11 @@ class Weights {
   // Counts vector operations. Dot products run a little slower than the tile and end in a
   // reduction; the tile pads the units to whole vectors and needs about four operations to lay each
   // vector out.
-  static bool dots_are_cheaper(int64_t rows, int64_t depth, int64_t units) {
-    const double dots =
-        rows * round_up(units, dot_columns<T>) * (1.15 * ceil_div(depth, V::lanes) + 4);
-    return dots <= (rows + 4.0) * ceil_div(units, V::lanes) * depth;
+  bool dots_are_cheaper(int64_t rows, int64_t padded_width) const {
+    const int64_t depth = summed_.units(),
+                  width = produced_.blocks * round_up(own_.size(), dot_columns<T>);
+    const double dots = rows * (1.15 * ceil_div(depth, V::lanes) + 4) * width;
+    return dots <= (rows + 4.0) * depth * (padded_width / V::lanes);
   }
 
   // A panel over a part of the summed axis.
@@ -114,11 +118,7 @@ class Weights {
     int64_t elements() const { return blocks.size() * units.size() * vectors * V::lanes; }
   };
 
-  void cut_into_pieces(Scratch& scratch) {
-    const int64_t width = round_up(own_.size(), V::lanes);
-    // Panels run on from one block into the next where no gap lies between them.
-    const int runs = width == produced_.pitch ? 1 : produced_.blocks;
-    const int64_t run_width = width * (produced_.blocks / runs);
+  void cut_into_pieces(int runs, int64_t run_width, Scratch& scratch) {
     panels_ = runs * ceil_div(run_width, panel_width<T>);
     pieces_ = scratch.take<Piece>(panels_ * summed_.blocks * ceil_div(summed_.size, max_depth));
     const int64_t most_blocks = std::max<int64_t>(1, max_depth / summed_.size);
@@ -134,52 +134,58 @@ class Weights {
     });
   }
 
-  [[gnu::flatten]] void lay_out(const Piece& piece) const {
-    const int64_t width = piece.vectors * V::lanes, depth = piece.units.size();
-    int64_t produced[panel_vectors], valid[panel_vectors];
-    for (int64_t v = 0; v < piece.vectors; ++v) {
-      const int64_t column = piece.column + v * V::lanes;
-      produced[v] = produced_.index(column / produced_.pitch, column % produced_.pitch);
-      valid[v] = produced_.size - column % produced_.pitch;
-    }
-    T* to = piece.data;
+  void lay_out(const Piece& piece) const {
+    Strided<T> to{piece.data, piece.vectors * V::lanes};
     for (int64_t block = piece.blocks.begin; block < piece.blocks.end; ++block) {
-      const int64_t summed = summed_.index(block, piece.units.begin);
+      const int64_t first = summed_.index(block, piece.units.begin);
       if constexpr (forward) {
-        for (int64_t v = 0; v < piece.vectors; ++v) {
-          transpose_strip(matrix_.from(produced[v], summed), valid[v], depth,
-                          {to + v * V::lanes, width});
+        for (int64_t offset = 0; offset < to.stride; offset += V::lanes) {
+          transpose_strip(piece.column + offset, first, piece.units.size(), to.from(0, offset));
         }
       } else {
-        for (int64_t k = 0; k < depth; ++k) {
-          for (int64_t v = 0; v < piece.vectors; ++v) {
-            V::load(matrix_.row(summed + k) + produced[v], valid[v])
-                .store(to + k * width + v * V::lanes);
-          }
-        }
+        copy_panel(piece.column, first, piece.units.size(), to);
       }
-      to += depth * width;
+      to = to.from(piece.units.size(), 0);
     }
   }
 
-  // Up to a vector's worth of rows become one vector per column.
-  static void transpose_strip(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to) {
-    const auto transpose_square = [&](int64_t k, int64_t valid_rows,
-                                      int64_t valid_columns) PYRNN_LAMBDA {
+  // Here fields are padded, so no vector lies in two blocks.
+  void copy_panel(int64_t column, int64_t first, int64_t depth, Strided<T> to) const {
+    const int64_t vectors = to.stride / V::lanes;
+    int64_t sources[panel_vectors], valid[panel_vectors];
+    for (int64_t v = 0; v < vectors; ++v, column += V::lanes) {
+      sources[v] = produced_.index(column / produced_.pitch, column % produced_.pitch);
+      valid[v] = produced_.size - column % produced_.pitch;
+    }
+    const Strided<const T> from = matrix_.from(first, 0);
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t v = 0; v < vectors; ++v) {
+        V::load(from.row(k) + sources[v], valid[v]).store(to.row(k) + v * V::lanes);
+      }
+    }
+  }
+
+  // The matrix rows of one vector of the result become one vector for each summed unit.
+  void transpose_strip(int64_t column, int64_t first, int64_t depth, Strided<T> to) const {
+    const T* rows[V::lanes];
+    int64_t block = column / produced_.pitch, unit = column % produced_.pitch;
+    for (const T*& row : rows) {
+      const bool real = block < produced_.blocks && unit < produced_.size;
+      row = real ? matrix_.row(produced_.index(block, unit)) + first : nullptr;
+      if (++unit == produced_.pitch) ++block, unit = 0;
+    }
+    const auto transpose_square = [&](int64_t k, int64_t count) PYRNN_LAMBDA {
       V square[V::lanes];
-      unrolled<V::lanes>([&](auto r) PYRNN_LAMBDA {
-        square[r] = r < valid_rows ? V::load(from.row(r) + k, valid_columns) : V(0);
-      });
+      unrolled<V::lanes>(
+          [&](auto r) PYRNN_LAMBDA { square[r] = rows[r] ? V::load(rows[r] + k, count) : V(0); });
       transpose(square);
       unrolled<V::lanes>([&](auto c) PYRNN_LAMBDA {
-        if (c < valid_columns) square[c].store(to.row(k + c));
+        if (c < count) square[c].store(to.row(k + c));
       });
     };
     int64_t k = 0;
-    if (rows >= V::lanes) {
-      for (; k + V::lanes <= columns; k += V::lanes) transpose_square(k, V::lanes, V::lanes);
-    }
-    for (; k < columns; k += V::lanes) transpose_square(k, rows, columns - k);
+    for (; k + V::lanes <= depth; k += V::lanes) transpose_square(k, V::lanes);
+    if (k < depth) transpose_square(k, depth - k);
   }
 
   void multiply_in_place(Strided<const T> left, int64_t rows, Strided<const T> addend,
