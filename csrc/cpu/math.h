@@ -5,24 +5,23 @@
 #include <limits>
 #include <numbers>
 
-#include "cpu/vector.h"
+#include "cpu/bundle.h"
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
 // e^(rate * x) = scale * (1 + r * slope), where scale is a power of two.
-template <class T>
+template <class V>
 struct Exponential {
-  Vec<T> scale, r, slope;
+  V scale, r, slope;
 };
 
 // Writes rate * x = n ln 2 + rate * r with |rate * r| <= ln 2 / 2, so that scale is 2^n and slope a
 // polynomial in r, from a Chebyshev fit. n must be a normal exponent, or one above them for an
 // infinite scale. `rate` is plus or minus a power of two, which changes no rounding.
-template <int rate, class T>
-PYRNN_INLINE Exponential<T> exponential(Vec<T> x) {
-  using V = Vec<T>;
+template <int rate, class V>
+PYRNN_INLINE Exponential<V> exponential(V x) {
+  using T = typename V::Scalar;
   using Limits = std::numeric_limits<T>;
-  using Bits = typename RawVector<std::make_unsigned_t<typename V::Integer>, V::lanes>::type;
   constexpr int mantissa_bits = Limits::digits - 1;
   // Adding this rounds to an integer and leaves it, as a biased exponent, in the low bits.
   constexpr T shifter = T(1.5) * T(int64_t{1} << mantissa_bits) + (Limits::max_exponent - 1);
@@ -37,7 +36,7 @@ PYRNN_INLINE Exponential<T> exponential(Vec<T> x) {
     return value;
   };
   V slope;
-  if constexpr (V::single) {
+  if constexpr (std::is_same_v<T, float>) {
     slope = polynomial(0.00139261836f, 0.00836317905f, 0.0416665546f, 0.16666577f, 0.5f, 1.0f);
   } else {
     slope = polynomial(2.51003854955103191e-8, 2.76200884454097482e-7, 2.75572684599970648e-6,
@@ -45,11 +44,11 @@ PYRNN_INLINE Exponential<T> exponential(Vec<T> x) {
                        8.33333333333006183e-3, 4.16666666666241279e-2, 0.166666666666666675,
                        0.500000000000000102, 1.0);
   }
-  return {typename V::Raw(Bits(shifted.raw) << mantissa_bits), r, slope};
+  return {low_bits_as_exponent(shifted), r, slope};
 }
 
-template <class T>
-PYRNN_INLINE Vec<T> sigmoid(Vec<T> x) {
+template <class T, int count>
+PYRNN_INLINE Bundle<T, count> sigmoid(Bundle<T, count> x) {
   constexpr T overflow = std::numbers::ln2_v<T> * std::numeric_limits<T>::max_exponent;
   const auto [scale, r, slope] = exponential<-1>(clamp(x, -overflow, 40));
   return 1 / multiply_add(scale, multiply_add(r, slope, 1), 1);
@@ -57,9 +56,9 @@ PYRNN_INLINE Vec<T> sigmoid(Vec<T> x) {
 
 // With m = e^2|x| - 1, tanh |x| is m / (m + 2), which has no cancellation near zero. Near one it is
 // 1 - 2 / (m + 2), which rounds only once: the derivative 1 - tanh^2 magnifies every error there.
-template <class T>
-PYRNN_INLINE Vec<T> tanh(Vec<T> x) {
-  using V = Vec<T>;
+template <class T, int count>
+PYRNN_INLINE Bundle<T, count> tanh(Bundle<T, count> x) {
+  using V = Bundle<T, count>;
   const V magnitude = at_most(abs(x), 20);
   const auto [scale, r, slope] = exponential<2>(magnitude);
   const V m = multiply_add(scale * r, slope, scale - 1);

@@ -1,4 +1,4 @@
-// Runs a cell's pointwise phases over the rows of one step, a vector of units at a time.
+// Runs a cell's pointwise phases over the rows of one step, a few vectors of units at a time.
 #pragma once
 
 #include "cells/cell.h"
@@ -7,30 +7,45 @@
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
+// `count` vectors of units: side by side in one row or, `down` the rows, one in each.
+template <class T, int count, bool down>
+struct Place {
+  using Value = Bundle<T, count>;
+
+  Value load(Strided<const T> from, int64_t offset) const {
+    return Value::load(from.row(row) + unit + offset, down ? from.stride : lanes<T>);
+  }
+  void store(Value value, Strided<T> to, int64_t offset) const {
+    value.store(to.row(row) + unit + offset, down ? to.stride : lanes<T>);
+  }
+
+  int64_t row, unit;
+};
+
 template <class T>
 struct ForwardRows {
   Strided<T> tape, next, sums;
   const T* multipliers;
   int64_t pitch, sums_pitch;
 
+  template <class Where>
   struct Unit {
-    using Value = Vec<T>;
-    T *tape, *next, *sums;
-    const T* multipliers;
-    int64_t pitch, sums_pitch;
+    using Value = typename Where::Value;
+    const ForwardRows& step;
+    Where at;
 
-    Value saved(int field) const { return Value::load(tape + field * pitch); }
-    Value multiplier(int slot) const { return Value::load(multipliers + slot * pitch); }
-    Value sum(int field) const { return Value::load(sums + field * sums_pitch); }
-    void set_sum(int field, Value value) const { value.store(sums + field * sums_pitch); }
-    void save(int field, Value value) const { value.store(tape + field * pitch); }
-    void set_next(int field, Value value) const { value.store(next + field * pitch); }
+    Value saved(int field) const { return at.load(step.tape, field * step.pitch); }
+    Value multiplier(int slot) const { return at.load({step.multipliers, 0}, slot * step.pitch); }
+    Value sum(int field) const { return at.load(step.sums, field * step.sums_pitch); }
+    void set_sum(int field, Value v) const { at.store(v, step.sums, field * step.sums_pitch); }
+    void save(int field, Value v) const { at.store(v, step.tape, field * step.pitch); }
+    void set_next(int field, Value v) const { at.store(v, step.next, field * step.pitch); }
   };
 
-  template <class Equations>
-  void apply(const Equations& cell, int phase, int64_t row, int64_t unit) const {
-    cell.forward(phase, Unit{tape.row(row) + unit, next.row(row) + unit, sums.row(row) + unit,
-                             multipliers + unit, pitch, sums_pitch});
+  static constexpr bool bundles = true;
+  template <class Where, class Equations>
+  void apply(const Equations& cell, int phase, Where at) const {
+    cell.forward(phase, Unit<Where>{*this, at});
   }
 };
 
@@ -41,25 +56,24 @@ struct BackwardRows {
   const T* multipliers;
   int64_t pitch;
 
+  template <class Where>
   struct Unit {
-    using Value = Vec<T>;
-    const T* tape;
-    T *grads, *sum_grads;
-    const T* multipliers;
-    int64_t pitch;
+    using Value = typename Where::Value;
+    const BackwardRows& step;
+    Where at;
 
-    Value saved(int field) const { return Value::load(tape + field * pitch); }
-    Value multiplier(int slot) const { return Value::load(multipliers + slot * pitch); }
-    Value grad(int field) const { return Value::load(grads + field * pitch); }
-    void set_grad(int field, Value value) const { value.store(grads + field * pitch); }
-    Value sum_grad(int field) const { return Value::load(sum_grads + field * pitch); }
-    void set_sum_grad(int field, Value value) const { value.store(sum_grads + field * pitch); }
+    Value saved(int field) const { return at.load(step.tape, field * step.pitch); }
+    Value multiplier(int slot) const { return at.load({step.multipliers, 0}, slot * step.pitch); }
+    Value grad(int field) const { return at.load(step.grads, field * step.pitch); }
+    void set_grad(int field, Value v) const { at.store(v, step.grads, field * step.pitch); }
+    Value sum_grad(int field) const { return at.load(step.sum_grads, field * step.pitch); }
+    void set_sum_grad(int field, Value v) const { at.store(v, step.sum_grads, field * step.pitch); }
   };
 
-  template <class Equations>
-  void apply(const Equations& cell, int phase, int64_t row, int64_t unit) const {
-    cell.backward(phase, Unit{tape.row(row) + unit, grads.row(row) + unit,
-                              sum_grads.row(row) + unit, multipliers + unit, pitch});
+  static constexpr bool bundles = false;  // its chains of instructions are short
+  template <class Where, class Equations>
+  void apply(const Equations& cell, int phase, Where at) const {
+    cell.backward(phase, Unit<Where>{*this, at});
   }
 };
 
@@ -68,9 +82,21 @@ template <bool stock, class Equations, template <class> class StepRows, class T>
                                                     const StepRows<T> step, int64_t rows,
                                                     Range units) {
   const Equations cell = stock ? Equations{} : given;
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t unit = units.begin; unit < units.end; unit += lanes<T>) {
-      step.apply(cell, phase, row, unit);
+  // As many as the registers hold.
+  constexpr int count = !StepRows<T>::bundles ? 1 : stock && vector_registers == 32 ? 4 : 2;
+  constexpr int64_t width = count * lanes<T>;
+  const int64_t rest = units.begin + round_up(units.size(), lanes<T>) / width * width;
+  for (int64_t row = 0; row < rows && rest > units.begin; ++row) {
+    for (int64_t unit = units.begin; unit < rest; unit += width) {
+      step.apply(cell, phase, Place<T, count, false>{row, unit});
+    }
+  }
+  if constexpr (count > 1) {
+    for (int64_t unit = rest; unit < units.end; unit += lanes<T>) {
+      int64_t row = 0;
+      for (; row + count <= rows; row += count)
+        step.apply(cell, phase, Place<T, count, true>{row, unit});
+      for (; row < rows; ++row) step.apply(cell, phase, Place<T, 1, true>{row, unit});
     }
   }
 }

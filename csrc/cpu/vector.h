@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -162,8 +163,9 @@ struct Vec {
     return select(x < low, low, x);
 #endif
   }
-  friend PYRNN_INLINE Vec clamp(Vec x, Vec low, Vec high) {
-    return at_most(at_least(x, low), high);
+  friend PYRNN_INLINE Vec low_bits_as_exponent(Vec x) {
+    using Bits = typename RawVector<std::make_unsigned_t<Integer>, lanes>::type;
+    return Raw(Bits(x.raw) << (std::numeric_limits<T>::digits - 1));
   }
 
   // a * b + c. Explicit, since compilers decline to fuse a chain of these for some processors.
