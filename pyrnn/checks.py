@@ -1,5 +1,8 @@
 """Refuses a bad call with the exception and the words that torch.nn uses, where it has them."""
 
+from types import SimpleNamespace
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -43,21 +46,23 @@ def check_types(call: Call) -> None:
             )
         if tensor.dtype == input.dtype or (mixed and autocast_dtype(tensor) is not None):
             continue
-        if tensor is weight and call.steps.layout.is_single_step:
-            # torch's cells leave it to this product to complain.
-            torch.nn.functional.linear(
-                input, weight, call.parameters[2] if call.spec.bias else None
-            )
-        elif tensor is weight:
-            raise ValueError(
-                f"RNN input dtype ({input.dtype}) does not match weight dtype ({weight.dtype}). "
-                f"Convert input: input.to({weight.dtype}), "
-                f"or convert model: model.to({input.dtype})"
-            )
+        if tensor is weight:
+            _let_torch_refuse_dtype(call)
         raise RuntimeError(
             f"the input and {name} must have the same dtype, "
             f"but got {input.dtype} and {tensor.dtype}"
         )
+
+
+def _let_torch_refuse_dtype(call: Call) -> None:
+    """For an input and a first weight that differ. The words depend on torch's release."""
+    input, weight = call.input, call.parameters[0]
+    if call.steps.layout.is_single_step:
+        torch.nn.functional.linear(input, weight, call.parameters[2] if call.spec.bias else None)
+        return
+    layer: Any = SimpleNamespace(_flat_weights=[weight])
+    with torch._C._DisableAutocast():
+        torch.nn.RNNBase.check_input(layer, input, None)
 
 
 def _check_parameters(call: Call) -> None:
