@@ -31,7 +31,7 @@ std::vector<int64_t> running_totals(std::span<const int64_t> counts) {
 
 void Schedule::count_rows(std::span<const int64_t> descending_lengths) {
   slot_rows_ = running_totals(descending_lengths);
-  step_rows_ = running_totals(count_exceeding(descending_lengths, steps_));
+  step_rows_ = running_totals(count_exceeding(descending_lengths, longest()));
 }
 
 Schedule Schedule::dense(int64_t steps, int64_t batch) {

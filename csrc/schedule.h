@@ -36,9 +36,10 @@ class Schedule {
   int64_t sequence(int64_t slot) const { return sequences_.empty() ? slot : sequences_[slot]; }
   int64_t rows_before(int64_t slot) const { return ragged() ? slot_rows_[slot] : slot * steps_; }
   int64_t length(int64_t slot) const { return rows_before(slot + 1) - rows_before(slot); }
+  int64_t longest() const { return batch_ > 0 ? length(0) : 0; }
   // The number of sequences with more than `step` real steps.
   int64_t active(int64_t step) const {
-    return step < steps_ ? compact_row(0, step + 1) - compact_row(0, step) : 0;
+    return step < longest() ? compact_row(0, step + 1) - compact_row(0, step) : 0;
   }
 
   int64_t index(int64_t slot, int64_t step, int direction) const {

@@ -109,3 +109,14 @@ def test_a_hundred_thousand_steps(kind, lengths):
     expected.sum().backward()
     assert_same((output, x.grad[-300:, 0]), (expected, window.grad))
     assert x.grad[:-300].abs().max() < 1e-10
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("hidden", [18, 21, 50])
+def test_an_infinite_state_saturates_the_gates_of_a_projected_layer(hidden, isa):
+    layer = pyrnn.LSTM(4, hidden, proj_size=12, dtype=torch.float64)
+    x = torch.randn(20, 9, 4, dtype=torch.float64)
+    h, c = x.new_zeros(1, 9, 12), x.new_zeros(1, 9, hidden)
+    h[0, 0, 0] = torch.inf
+    expected = torch.nn.LSTM.forward(layer, x, (h, c))
+    torch.testing.assert_close(layer(x, (h, c)), expected, rtol=1e-10, atol=1e-10)

@@ -81,3 +81,7 @@ def test_weights_are_divided_until_they_fit_the_cache():
         plan_for(16, hidden=512, batch=64, cache_bytes=size) for size in (1 << 18, 1 << 23)
     )
     assert small.team_size > large.team_size
+
+
+def test_large_weights_are_not_copied_for_many_shares():
+    assert plan_for(64, hidden=2048, batch=1024).shares <= 2

@@ -75,3 +75,27 @@ def test_forked_children_of_a_parent_whose_pool_has_run():
         assert child.exitcode == 0
         """
     )
+
+
+def test_running_out_of_memory_in_a_team_is_an_exception():
+    run_script(
+        """
+        import resource, torch, pyrnn
+
+        pyrnn._C.force_plan(team_size=2)
+        layer, x = pyrnn.LSTM(16, 2048, weight_dropout=0.5), torch.randn(2, 32, 16)
+        layer(x)
+        limits, refused = resource.getrlimit(resource.RLIMIT_AS), 0
+        for megabytes in range(30, 150, 8):
+            with open("/proc/self/statm") as sizes:
+                in_use = int(sizes.read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), limits[1]))
+            try:
+                layer(x)
+            except (MemoryError, RuntimeError):
+                refused += 1
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert refused > 0
+        assert layer(x)[0].isfinite().all()
+        """
+    )

@@ -172,3 +172,10 @@ def test_a_bad_state_changes_nothing():
 def test_what_cannot_be_streamed(layer, batch_size, error, message):
     with pytest.raises(error, match=message):
         pyrnn.Stream(layer, batch_size)
+
+
+def test_the_same_frames_give_the_same_bits():
+    stream, frames = pyrnn.Stream(pyrnn.LSTM(16, 600)), torch.randn(5, 1, 16)
+    first = torch.stack([stream(frame) for frame in frames])
+    stream.reset()
+    assert torch.equal(torch.stack([stream(frame) for frame in frames]), first)

@@ -8,7 +8,7 @@
 
 namespace pyrnn {
 
-// A state's zoneout uses `zoneout` plus the index of that state.
+// A state's zoneout uses `zoneout_noise` plus the index of that state.
 enum NoisePurpose : uint32_t { weight_dropout_noise, recurrent_dropout_noise, zoneout_noise };
 constexpr uint32_t noise_purposes = 4;
 constexpr uint32_t golden_ratio = 0x9e3779b9u;

@@ -54,7 +54,7 @@ class BackwardSweep : Sweep<T> {
                                  own(operation.operand), this->usage_by_steps(), team.scratch);
     }
     if (call.stack.recompute) {
-      const int64_t levels = std::min(this->checkpoint_interval, schedule.steps()) + 1;
+      const int64_t levels = std::min(this->checkpoint_interval, schedule.longest()) + 1;
       replayed_ = this->take_shared_rows(levels * group_rows, layout.tape_stride);
       replay_.emplace(call, plan, assignment, team, buffers.input, replay_weights_);
     }

@@ -28,9 +28,7 @@ class ForwardSweep : Sweep<T> {
   // Lays the weights out unless `weights` holds them already.
   ForwardSweep(const Call<T>& call, const Plan& plan, const Assignment& assignment, Team& team,
                Rows<const T> input, ForwardWeights<T>& weights)
-      :  // Where only one thread's products write the sums, they need not compute padding between
-         // fields.
-        Base(call, plan, assignment, team, team.size > 1 || call.stack.program.normalisations > 0),
+      : Base(call, plan, assignment, team, pads_sums(call.stack.program, team)),
         input_(input),
         inputs_(this->take_rows(chunk_rows, layout.spread(input_size))),
         // Only a normalisation reads another thread's sums.
@@ -77,6 +75,15 @@ class ForwardSweep : Sweep<T> {
   }
 
  private:
+  // Unpadded sums spare the products some arithmetic, but their last vector runs over into the next
+  // field. That is harmless only where one thread's one recurrent product writes the last of them.
+  static bool pads_sums(const Program& program, const Team& team) {
+    const auto is_linear = [](const Operation& operation) {
+      return operation.kind != Operation::pointwise;
+    };
+    return team.size > 1 || std::ranges::count_if(program.operations, is_linear) > 1;
+  }
+
   void lay_out(ForwardWeights<T>& weights) {
     Scratch& memory = weights.lasting_memory ? *weights.lasting_memory : team.scratch;
     const auto add = [&](int index, const Axis& operand, const Fields& result, Usage usage) {

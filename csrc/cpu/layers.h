@@ -140,8 +140,8 @@ template <class T>
 void add_rows(const Rows<T>& from, const Rows<T>& to, int64_t width, const Schedule& schedule,
               const Team& team) {
   // Early steps have more sequences, so deal out short runs of steps in turn.
-  const int64_t run = ceil_div(schedule.steps(), 8 * team.size);
-  for (int64_t first = team.rank * run; first < schedule.steps(); first += team.size * run) {
+  const int64_t run = ceil_div(schedule.longest(), 8 * team.size);
+  for (int64_t first = team.rank * run; first < schedule.longest(); first += team.size * run) {
     for (int64_t index = first; index < first + run; ++index) {
       for (int64_t slot = 0, active = schedule.active(index); slot < active; ++slot) {
         add(from.row(schedule, slot, index), to.row(schedule, slot, index), width);
@@ -173,7 +173,7 @@ void backward(const BackwardCall<T>& call) {
   run_teams(plan.teams(), plan.team_size, call.threads, [&](Worker& worker) {
     Outputs<const T> d_outputs = call.d_outputs;
     for (int layer = stack.layers - 1; layer >= 0; --layer) {
-      const Scratch::Scope parts(worker.team.scratch);
+      const Team::Scope parts(worker.team);
       const int64_t width = stack.layer_input_size(layer);
       const Rows<const T> input =
           layer == 0 ? call.input

@@ -8,7 +8,8 @@
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
-// Fields are padded to whole vectors. The padding holds anything, so nothing may sum over it.
+// Fields are padded to whole vectors, though forward may pack its sums closer. The padding holds
+// anything, so nothing may sum over it.
 template <class T>
 struct RowLayout {
   static constexpr int64_t line = cache_line / sizeof(T);

@@ -20,6 +20,9 @@ constexpr double barrier_cycles = 300, barrier_cycles_per_member = 50;
 constexpr double exchange_cycles_per_line = 40;
 constexpr double wake_cycles = 8000;  // for the pool
 
+// Each share lays out its own weights and sums its own gradients.
+constexpr double most_bytes_of_copies = 256 << 20;
+
 // The work of one row, in one direction of an average layer, for the busiest member of a team.
 struct Load {
   double input_weight_bytes = 0, recurrent_weight_bytes = 0, sum_vectors = 0;
@@ -61,7 +64,7 @@ void fit_to_cache(Plan& plan, const Load& load, const Schedule& schedule, const 
       load.input_weight_bytes + load.recurrent_weight_bytes <= machine.cache_bytes / 2;
   plan.chunk_rows = cached ? 96 : 256;
   plan.group_rows =
-      std::max(plan.chunk_rows / 2, plan.chunk_rows / std::max<int64_t>(1, schedule.steps()));
+      std::max(plan.chunk_rows / 2, plan.chunk_rows / std::max<int64_t>(1, schedule.longest()));
 }
 
 double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
@@ -153,6 +156,9 @@ Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& ma
          ++direction_teams) {
       const int64_t most = std::clamp<int64_t>(schedule.batch(), 1, teams / direction_teams);
       for (int shares = static_cast<int>(most); shares > 0; shares /= 2) {
+        const double copies = shares * direction_teams * team_size *
+                              (load.input_weight_bytes + load.recurrent_weight_bytes);
+        if (shares > 2 && copies > most_bytes_of_copies) continue;
         Plan plan{direction_teams, shares, team_size};
         fit_to_cache(plan, load, schedule, machine);
         const double cycles = estimate_cycles(plan, load, stack, schedule, machine, purpose);

@@ -22,7 +22,7 @@ Scratch& Scratch::of_this_thread() {
 
 void* Scratch::take_bytes(int64_t bytes) {
   const int64_t padded = round_up(std::max<int64_t>(bytes, 1), cache_line);
-  if (used_ == 0 && kept_.bytes() < most_wanted_) {
+  if (used_ == 0 && overflow_.empty() && kept_.bytes() < most_wanted_) {
     kept_ = {};
     // Whole huge pages also keep the weights from colliding in a physically indexed cache.
     kept_ = Pages(most_wanted_ < huge_page / 8 ? most_wanted_ : round_up(most_wanted_, huge_page));

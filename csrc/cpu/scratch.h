@@ -9,7 +9,7 @@
 namespace pyrnn::cpu {
 
 // A stack allocator. It keeps its memory, up to a limit, from one call to the next, since fresh
-// memory costs page faults. Nothing in it is read again after the call that wrote it.
+// memory costs page faults.
 class Scratch {
  public:
   static Scratch& of_this_thread();

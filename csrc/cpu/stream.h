@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "cpu/kernels.h"
 #include "cpu/layers.h"
@@ -14,9 +15,10 @@ class WeightsLaidOutOnce : public StreamKernel<T> {
   void forward(const ForwardCall<T>& call) override {
     const Plan plan = plan_for(call, usable_threads(call.threads), Purpose::streaming);
     const int layers = call.stack.layers;
-    while (std::ssize(kept_) < plan.teams() * plan.team_size * layers) kept_.emplace_back();
+    std::deque<Kept>& kept = kept_[plan.team_size];
+    while (std::ssize(kept) < plan.teams() * plan.team_size * layers) kept.emplace_back();
     run_forward(call, plan, [&](const Worker& worker, int layer) -> ForwardWeights<T>* {
-      return &kept_[worker.everyone.rank * layers + layer].weights;
+      return &kept[worker.everyone.rank * layers + layer].weights;
     });
   }
 
@@ -26,7 +28,8 @@ class WeightsLaidOutOnce : public StreamKernel<T> {
     ForwardWeights<T> weights{.matrices = {}, .lasting_memory = &memory};
   };
 
-  std::deque<Kept> kept_;  // by thread, then layer
+  // By the size of the team, which frames and chunks may differ in, then thread, then layer.
+  std::map<int, std::deque<Kept>> kept_;
 };
 
 template <class T>

@@ -29,7 +29,7 @@ class Sweep {
         program(call.stack.program),
         schedule(call.schedule),
         team(team),
-        scope(team.scratch),
+        scope(team),
         layout(program),
         pitch(layout.pitch),
         sums_pitch(pads_sums ? pitch : program.sizes.hidden),
@@ -201,7 +201,7 @@ class Sweep {
   const Program& program;
   const Schedule& schedule;
   Team& team;
-  const Scratch::Scope scope;
+  const Team::Scope scope;
   const RowLayout<T> layout;
   const int64_t pitch, sums_pitch;
   const int direction, stream;

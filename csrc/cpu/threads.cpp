@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include <exception>
+#include <mutex>
+#include <utility>
 #include <vector>
 
 #ifdef _OPENMP
@@ -84,6 +85,16 @@ int usable_threads([[maybe_unused]] int requested) {
   return 1;
 }
 
+void Shift::stop() {
+  if (!std::exchange(stopped_, true)) ++crew_.stopped;
+}
+
+void Shift::fail() {
+  crew_.failed = true;
+  stop();
+  while (crew_.stopped < threads_) sched_yield();
+}
+
 void Team::wait_for_all() {
   expected_arrivals_ += size;
   if (meeting_.arrivals.fetch_add(1, std::memory_order_acq_rel) + 1 >= expected_arrivals_) return;
@@ -92,7 +103,7 @@ void Team::wait_for_all() {
       ++spins;
       pause_briefly();
     } else {
-      if (failed_.load()) throw TeammateFailed{};
+      if (shift_.crew_failed()) throw TeammateFailed{};
       sched_yield();
     }
   }
@@ -102,25 +113,31 @@ void run_teams(int teams, int team_size, int pool, const std::function<void(Work
   const int wanted = teams * team_size;
   Meeting all;
   std::vector<Meeting> meetings(team_size > 1 ? teams : 0);
-  std::atomic<bool> failed = false;
+  Crew crew;
   std::exception_ptr error;
+  std::mutex recording_error;
 
   // libgomp ends the threads that a smaller region leaves out, so ask for the whole pool.
   on_threads(wanted == 1 ? 1 : std::max(wanted, pool), [&](int thread, int granted) {
     const int size = granted >= wanted ? team_size : 1;
     const int running = std::min(teams, granted / size);
     const int team = thread / size;
-    Worker worker{
-        Team(thread, running * size, all, failed),
-        Team(thread % size, size, size > 1 && team < running ? meetings[team] : all, failed),
-        Range{0, teams}.part(team, running)};
     if (team >= running) return;
+    Shift shift(crew, running * size);
+    Worker worker{Team(thread, running * size, all, shift),
+                  Team(thread % size, size, size > 1 ? meetings[team] : all, shift),
+                  Range{0, teams}.part(team, running)};
     const DenormalsFlushed flushed;
     try {
       work(worker);
+    } catch (const TeammateFailed&) {
+      // That teammate records the cause.
     } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
+      shift.fail();
+      const std::lock_guard lock(recording_error);
+      error = std::current_exception();
     }
+    shift.stop();
   });
   if (error) std::rethrow_exception(error);
 }

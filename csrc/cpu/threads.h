@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <functional>
 
 #include "cpu/range.h"
@@ -19,15 +20,37 @@ struct alignas(2 * cache_line) Meeting {
   void* shared = nullptr;
 };
 
+// What all threads of a run share.
+struct Crew {
+  std::atomic<bool> failed = false;
+  std::atomic<int> stopped = 0;
+};
+
+// One thread's place in a crew.
+class Shift {
+ public:
+  Shift(Crew& crew, int threads) : crew_(crew), threads_(threads) {}
+
+  bool crew_failed() const { return crew_.failed.load(); }
+  void stop();
+  // Makes the others stop at their next barrier, and returns when all have.
+  void fail();
+
+ private:
+  Crew& crew_;
+  const int threads_;
+  bool stopped_ = false;
+};
+
 // Threads that divide some work and wait for each other.
 class Team {
  public:
-  Team(int rank, int size, Meeting& meeting, const std::atomic<bool>& failed)
+  Team(int rank, int size, Meeting& meeting, Shift& shift)
       : rank(rank),
         size(size),
         scratch(Scratch::of_this_thread()),
         meeting_(meeting),
-        failed_(failed) {}
+        shift_(shift) {}
 
   // Returns when every member has called it. Throws if one has failed instead.
   void sync() {
@@ -51,6 +74,20 @@ class Team {
     return data;
   }
 
+  // A scope of scratch that others use too. An exception does not give it back under their feet.
+  class Scope {
+   public:
+    explicit Scope(Team& team) : team_(team), scope_(team.scratch) {}
+    ~Scope() {
+      if (std::uncaught_exceptions() > exceptions_) team_.shift_.fail();
+    }
+
+   private:
+    Team& team_;
+    const Scratch::Scope scope_;
+    const int exceptions_ = std::uncaught_exceptions();
+  };
+
   const int rank, size;
   Scratch& scratch;
 
@@ -58,7 +95,7 @@ class Team {
   void wait_for_all();
 
   Meeting& meeting_;
-  const std::atomic<bool>& failed_;
+  Shift& shift_;
   uint64_t expected_arrivals_ = 0;
 };
 

@@ -63,24 +63,27 @@ class Weights {
     exceeds_cache_ = depth * width * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
   }
 
-  // result = addend + product, where both point at the first produced field. The product may run
-  // on, as zeros, to the end of a vector. `upcoming` is fetched meanwhile, unless the weights are
-  // so large that they need fetching themselves.
+  // result = addend + product, where both point at the first produced field. The result may run on
+  // to the end of a vector. `upcoming` is fetched meanwhile, unless the weights are so large that
+  // they need fetching themselves.
   void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result,
                 Upcoming upcoming = {}) {
     if constexpr (forward) {
       if (in_place_) return multiply_in_place(left, rows, addend, result);
     }
-    // Going back and forth finds the end of the last pass still in the cache.
+    // Going back and forth over the panels finds the end of the last pass still in the cache. Each
+    // panel is summed in one order, so the direction changes no result.
     reversed_ = !reversed_;
+    const int64_t pieces_per_panel = count_ / std::max<int64_t>(panels_, 1);
+    const Piece* next = pieces_ + (reversed_ ? count_ - pieces_per_panel : 0);
     const bool fetches_pieces = !transient_ && (exceeds_cache_ || !upcoming.next);
     for (int64_t n = 0; n < count_; ++n) {
-      const int64_t i = reversed_ ? count_ - 1 - n : n;
-      const Piece& piece = pieces_[i];
+      const Piece& piece = *next++;
       if (transient_) lay_out(piece);
-      if (fetches_pieces && n + 1 < count_) {
-        const Piece& next = pieces_[reversed_ ? i - 1 : i + 1];
-        upcoming = {next.data, next.elements()};
+      if (n + 1 < count_) {
+        if (reversed_ && (next == pieces_ + count_ || next->is_first()))
+          next -= 2 * pieces_per_panel;
+        if (fetches_pieces) upcoming = {next->data, next->elements()};
       }
       const Strided<T> part = result.from(0, piece.column);
       multiply_panel<false, T>(
@@ -90,7 +93,7 @@ class Weights {
            .segment_pitch = summed_.pitch,
            .panel = piece.data,
            .columns = piece.vectors * V::lanes,
-           .addend = n < panels_ ? addend.from(0, piece.column) : Strided<const T>(part),
+           .addend = piece.is_first() ? addend.from(0, piece.column) : Strided<const T>(part),
            .result = part},
           rows, upcoming);
     }
@@ -115,6 +118,7 @@ class Weights {
     int64_t column, vectors;
     T* data;
 
+    bool is_first() const { return blocks.begin == 0 && units.begin == 0; }
     int64_t elements() const { return blocks.size() * units.size() * vectors * V::lanes; }
   };
 
@@ -122,16 +126,17 @@ class Weights {
     panels_ = runs * ceil_div(run_width, panel_width<T>);
     pieces_ = scratch.take<Piece>(panels_ * summed_.blocks * ceil_div(summed_.size, max_depth));
     const int64_t most_blocks = std::max<int64_t>(1, max_depth / summed_.size);
-    Range{0, summed_.blocks}.for_each_part(most_blocks, 1, [&](Range blocks) {
-      Range{0, summed_.size}.for_each_part(max_depth, V::lanes, [&](Range units) {
-        for (int run = 0; run < runs; ++run) {
-          const int64_t first = run * produced_.pitch + own_.begin;
-          Range{first, first + run_width}.for_each_part(panel_width<T>, V::lanes, [&](Range panel) {
-            pieces_[count_++] = {blocks, units, panel.begin, panel.size() / V::lanes, nullptr};
-          });
-        }
+    const auto cut_panel = [&](Range panel) {
+      Range{0, summed_.blocks}.for_each_part(most_blocks, 1, [&](Range blocks) {
+        Range{0, summed_.size}.for_each_part(max_depth, V::lanes, [&](Range units) {
+          pieces_[count_++] = {blocks, units, panel.begin, panel.size() / V::lanes, nullptr};
+        });
       });
-    });
+    };
+    for (int run = 0; run < runs; ++run) {
+      const int64_t first = run * produced_.pitch + own_.begin;
+      Range{first, first + run_width}.for_each_part(panel_width<T>, V::lanes, cut_panel);
+    }
   }
 
   void lay_out(const Piece& piece) const {
