@@ -77,13 +77,12 @@ class Arguments {
     return cpu::kernels_for<T>(stack).tape_rates(stack).elements(schedule);
   }
 
-  // A caller that chose the size is an operator, whose results may not depend on stale memory.
+  // Eager calls ask for at least one element; an operator asks for the size in its graph.
   template <class T>
   T* allocate_tape(py::list& results, int64_t at_least) {
-    const int64_t size = std::max(at_least, tape_elements<T>());
-    T* tape = static_cast<T*>(tensors.allocate_tape(results, {size}));
-    if (size == at_least) results[results.size() - 1].attr("zero_")();
-    return tape;
+    const bool for_operator = at_least > 1;
+    return static_cast<T*>(
+        tensors.allocate_tape(results, {std::max(at_least, tape_elements<T>())}, for_operator));
   }
 
   template <class T>

@@ -2,6 +2,9 @@
 
 #include <pybind11/gil_safe_call_once.h>
 
+#include <cstring>
+
+#include "bindings/dlpack.h"
 #include "checked.h"
 #include "cpu/tape_memory.h"
 
@@ -17,9 +20,10 @@ struct Torch {
   py::object module = py::module_::import("torch");
   py::object tensor = module.attr("Tensor");
   py::object float32 = module.attr("float32"), float64 = module.attr("float64");
-  py::object dtype = name("dtype"), is_cpu = name("is_cpu"), shape = name("shape"),
-             stride = name("stride"), data_ptr = name("data_ptr"), is_neg = name("is_neg"),
-             is_contiguous = name("is_contiguous"), new_empty_strided = name("new_empty_strided");
+  py::object dtype = name("dtype"), shape = name("shape"), is_neg = name("is_neg"),
+             new_empty_strided = name("new_empty_strided");
+  const dlpack::Exchange* exchange =
+      py::capsule(tensor.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
 };
 
 const Torch& torch() {
@@ -38,14 +42,11 @@ py::object call(py::handle self, py::handle method, const Arguments&... argument
 bool is_true(const py::object& value) { return value.ptr() == Py_True; }
 
 // A rank of `absent`, which equals no expected shape, stands for too many axes.
-Shape to_shape(const py::object& object) {
-  const py::tuple sizes(object);
+template <class At>
+Shape make_shape(size_t rank, At at) {
   Shape shape;
-  if (sizes.size() > shape.sizes.size()) {
-    shape.rank = absent;
-    return shape;
-  }
-  for (py::handle size : sizes) shape.push(size.cast<int64_t>());
+  if (rank > shape.sizes.size()) shape.rank = absent;
+  for (size_t axis = 0; shape.rank != absent && axis < rank; ++axis) shape.push(at(axis));
   return shape;
 }
 
@@ -81,12 +82,6 @@ void require_tensor(py::handle object, const char* name) {
   }
 }
 
-void* pointer(py::handle tensor, const Shape& shape, const char* name) {
-  void* data = PyLong_AsVoidPtr(call(tensor, torch().data_ptr).ptr());
-  require(data || elements(shape) == 0, name, " has no memory: its storage has been freed");
-  return data;
-}
-
 constexpr int time_axis(Layout layout) {
   if (layout == Layout::step || layout == Layout::unbatched_step) return absent;
   return layout == Layout::batch_major ? 1 : 0;
@@ -103,7 +98,10 @@ bool is_tensor(py::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()));
 }
 
-Shape shape_of(py::handle tensor) { return to_shape(tensor.attr(torch().shape)); }
+Shape shape_of(py::handle tensor) {
+  const py::tuple sizes(tensor.attr(torch().shape));
+  return make_shape(sizes.size(), [&](size_t axis) { return sizes[axis].cast<int64_t>(); });
+}
 
 Geometry::Geometry(Layout layout, const Schedule& schedule)
     : schedule_(schedule), time_axis_(time_axis(layout)), batch_axis_(batch_axis(layout)) {
@@ -155,51 +153,67 @@ Tensors::Tensors(py::handle like) : like_(like) {
   require(is_double_ || dtype_.is(torch().float32), "the CPU kernels need float32 or float64");
 }
 
-py::handle Tensors::keep(py::object copy) { return copies_.emplace_back(std::move(copy)); }
-
-py::handle Tensors::checked(py::handle tensor, const Shape& shape, const char* name) {
-  const Torch& names = torch();
-  require_tensor(tensor, name);
-  if (!is_true(tensor.attr(names.is_cpu))) {
-    fail(name, " is on device ", text(tensor.attr("device")), ", but the call runs on the cpu");
+void* Tensors::locate(py::handle tensor, const Shape& shape, const char* name,
+                      Shape& strides) const {
+  const dlpack::Exchange& exchange = *torch().exchange;
+  require(exchange.major == dlpack::major_version, "this torch is too new for this build of pyrnn");
+  dlpack::Description found;
+  const bool described = exchange.describe(tensor.ptr(), &found) == 0;
+  if (!described || found.device_type != dlpack::cpu_device) {
+    PyErr_Clear();
+    fail(name, " is on device ", text(tensor.attr("device")), " with layout ",
+         text(tensor.attr("layout")), ", but the call needs dense memory on the cpu");
   }
-  if (!dtype_.is(tensor.attr(names.dtype))) {
-    fail(name, " has dtype ", text(tensor.attr(names.dtype)), ", but the call runs in ",
-         text(dtype_));
+  if (found.type_code != dlpack::floating_point || found.type_bits != (is_double_ ? 64 : 32)) {
+    fail(name, " has dtype ", text(tensor.attr("dtype")), ", but the call runs in ", text(dtype_));
   }
-  const py::object actual = tensor.attr(names.shape);
-  if (to_shape(actual) != shape) {
+  if (make_shape(found.rank, [&](size_t axis) { return found.sizes[axis]; }) != shape) {
     fail(name, " must have shape ", text(py::list(to_tuple(shape))), ", got ",
-         text(py::list(actual)));
+         text(py::list(tensor.attr("shape"))));
   }
+  require(found.data || elements(shape) == 0, name, " has no memory: its storage has been freed");
+  strides = make_shape(found.rank, [&](size_t axis) { return found.strides[axis]; });
+  return found.data + found.byte_offset;
+}
+
+template <class Usable>
+void* Tensors::read(py::handle tensor, const Shape& shape, const char* name, Shape& strides,
+                    Usable usable) {
+  strides = shape;
+  if (tensor.is_none()) return nullptr;
+  require_tensor(tensor, name);
+  void* data = locate(tensor, shape, name, strides);
   // A lazily negated view has the memory of its original.
-  return is_true(call(tensor, names.is_neg)) ? keep(tensor.attr("resolve_neg")()) : tensor;
+  if (usable() && !is_true(call(tensor, torch().is_neg))) return data;
+  copies_.push_back(tensor.attr("resolve_neg")().attr("contiguous")());
+  return locate(copies_.back(), shape, name, strides);
 }
 
 void* Tensors::contiguous(py::handle tensor, const Shape& shape, const char* name) {
-  if (tensor.is_none()) return nullptr;
-  tensor = checked(tensor, shape, name);
-  if (!is_true(call(tensor, torch().is_contiguous))) tensor = keep(tensor.attr("contiguous")());
-  return pointer(tensor, shape, name);
+  Shape strides;
+  return read(tensor, shape, name, strides, [&] {
+    const Shape expected = contiguous_strides_of(shape);
+    for (int axis = 0; axis < shape.rank; ++axis) {
+      if (shape[axis] > 1 && strides[axis] != expected[axis]) return false;
+    }
+    return true;
+  });
 }
 
 void* Tensors::strided(py::handle tensor, const Shape& shape, const char* name, bool may_broadcast,
                        Shape& strides) {
-  strides = shape;
-  if (tensor.is_none()) return nullptr;
-  tensor = checked(tensor, shape, name);
-  strides = to_shape(call(tensor, torch().stride));
   const int last = shape.rank - 1;
-  if (shape[last] > 1 && strides[last] != 1 && !(may_broadcast && strides[last] == 0)) {
-    tensor = keep(tensor.attr("contiguous")());
-    strides = to_shape(call(tensor, torch().stride));
-  }
-  return pointer(tensor, shape, name);
+  return read(tensor, shape, name, strides, [&] {
+    return shape[last] == 1 || strides[last] == 1 || (may_broadcast && strides[last] == 0);
+  });
 }
 
-void* Tensors::allocate_tape(py::list& results, const Shape& shape) {
+void* Tensors::allocate_tape(py::list& results, const Shape& shape, bool repeatable) {
   const int64_t bytes = bytes_of(shape);
-  if (bytes < cpu::TapeMemory::smallest_bytes) return allocate(results, shape);
+  if (bytes < cpu::TapeMemory::smallest_bytes) {
+    void* data = allocate(results, shape);
+    return repeatable ? std::memset(data, 0, bytes) : data;
+  }
   auto memory = std::make_unique<cpu::TapeMemory>(bytes);
   void* data = memory->data();
   results.append(torch().module.attr("frombuffer")(std::move(memory), py::arg("dtype") = dtype_));
@@ -219,7 +233,8 @@ void* Tensors::allocate(py::list& results, const Shape& shape, const Shape& stri
   const py::object tensor =
       call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides));
   results.append(tensor);
-  void* data = pointer(tensor, shape, "a result");
+  Shape same_strides;
+  void* data = locate(tensor, shape, "a result", same_strides);
   cpu::prefer_huge_pages(data, bytes);
   return data;
 }

@@ -1,5 +1,5 @@
-// Reads, checks and allocates torch tensors through their Python interface, so that the extension
-// does not link against torch. No pointer leaves here before its tensor's shape has been checked.
+// Reads, checks and allocates torch tensors without linking against torch. No pointer leaves here
+// before its tensor's shape has been checked.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -76,12 +76,17 @@ class Tensors {
   // These append a new uninitialised tensor to `results`.
   void* allocate(py::list& results, const Shape& shape);
   void* allocate(py::list& results, const Shape& shape, const Shape& strides);
-  void* allocate_tape(py::list& results, const Shape& shape);
+  // A tape has gaps that nothing writes or reads. `repeatable` zeroes a small one's, for the tools
+  // that compare all of an operator's results; a large one's would cost a tenth of the step.
+  void* allocate_tape(py::list& results, const Shape& shape, bool repeatable);
 
  private:
   int64_t bytes_of(const Shape& shape) const;
-  py::handle checked(py::handle tensor, const Shape& shape, const char* name);
-  py::handle keep(py::object copy);
+  void* locate(py::handle tensor, const Shape& shape, const char* name, Shape& strides) const;
+  // Takes a contiguous copy unless usable() accepts the strides.
+  template <class Usable>
+  void* read(py::handle tensor, const Shape& shape, const char* name, Shape& strides,
+             Usable usable);
 
   py::handle like_;
   py::object dtype_;

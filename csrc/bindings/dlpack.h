@@ -1,0 +1,32 @@
+// The part of DLPack's C exchange interface, major version 1, that describes a tensor. torch offers
+// it from 2.10 on, and it is ten times quicker than asking for each property in Python.
+#pragma once
+
+#include <cstdint>
+
+namespace pyrnn::bindings::dlpack {
+
+constexpr uint32_t major_version = 1;
+constexpr int32_t cpu_device = 1;
+constexpr uint8_t floating_point = 2;
+
+// Its pointers are valid until Python code runs again.
+struct Description {
+  char* data;
+  int32_t device_type, device_index;
+  int32_t rank;
+  uint8_t type_code, type_bits;
+  uint16_t type_lanes;
+  const int64_t *sizes, *strides;
+  uint64_t byte_offset;
+};
+
+struct Exchange {
+  uint32_t major, minor;
+  const void* older_version;
+  void (*owning_conversions[3])();
+  // Returns 0, or -1 with a Python exception set.
+  int (*describe)(void* tensor, Description* description);
+};
+
+}  // namespace pyrnn::bindings::dlpack
