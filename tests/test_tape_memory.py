@@ -45,3 +45,10 @@ def test_a_tape_that_someone_holds_is_not_reused():
     before = part.clone()
     forward(layer, 490)
     assert torch.equal(part.view(torch.int32), before.view(torch.int32))
+
+
+def test_a_much_shorter_batch_reuses_a_long_ones_memory():
+    layer = pyrnn.LSTM(4, 32)
+    # Larger than any other test's, so that its memory is all that is kept.
+    address = tape_of(forward(layer, 20_000)).data_ptr()
+    assert tape_of(forward(layer, 400)).data_ptr() == address

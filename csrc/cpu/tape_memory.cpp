@@ -1,6 +1,7 @@
 #include "cpu/tape_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,8 +12,7 @@
 namespace pyrnn::cpu {
 namespace {
 
-constexpr int64_t most_idle_bytes = int64_t{1} << 30;
-constexpr int64_t most_oversize = 4;
+const int64_t most_idle_bytes = sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE);
 
 // Never destroyed, since a tape may outlive static objects. Empty places have no bytes.
 std::array<Pages, 32>& idle = *new std::array<Pages, 32>;
@@ -20,8 +20,7 @@ std::array<Pages, 32>& idle = *new std::array<Pages, 32>;
 Pages take(int64_t bytes) {
   Pages* best = nullptr;
   for (Pages& pages : idle) {
-    const bool fits = pages.bytes() >= bytes && pages.bytes() <= most_oversize * bytes;
-    if (fits && (!best || pages.bytes() < best->bytes())) best = &pages;
+    if (pages.bytes() >= bytes && (!best || pages.bytes() < best->bytes())) best = &pages;
   }
   if (best) return std::exchange(*best, {});
   // So no more is ever held than was once in use at the same time.
