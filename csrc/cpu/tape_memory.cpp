@@ -38,7 +38,9 @@ TapeMemory::~TapeMemory() {
   for (const Pages& pages : idle) total += pages.bytes();
   const auto place = std::ranges::find(idle, 0, &Pages::bytes);
   if (total > most_idle_bytes || place == idle.end()) return;
-  if (madvise(pages_.data(), pages_.bytes(), MADV_FREE) == 0) *place = std::move(pages_);
+  // The rest is untouched, or marked already.
+  if (madvise(pages_.data(), round_up(bytes, huge_page), MADV_FREE) == 0)
+    *place = std::move(pages_);
 }
 
 }  // namespace pyrnn::cpu
