@@ -1,5 +1,5 @@
 // The part of DLPack's C exchange interface, major version 1, that describes a tensor. torch offers
-// it from 2.10 on, and it is ten times quicker than asking for each property in Python.
+// it from 2.10 on, and it is quicker than asking for each property in Python.
 #pragma once
 
 #include <cstdint>

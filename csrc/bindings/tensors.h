@@ -77,7 +77,7 @@ class Tensors {
   void* allocate(py::list& results, const Shape& shape);
   void* allocate(py::list& results, const Shape& shape, const Shape& strides);
   // A tape has gaps that nothing writes or reads. `repeatable` zeroes a small one's, for the tools
-  // that compare all of an operator's results; a large one's would cost a tenth of the step.
+  // that compare all of an operator's results; a large one would take too long to zero.
   void* allocate_tape(py::list& results, const Shape& shape, bool repeatable);
 
  private:
