@@ -77,6 +77,35 @@ def test_forked_children_of_a_parent_whose_pool_has_run():
     )
 
 
+def test_child_forked_while_another_thread_is_inside_a_stream():
+    run_script(
+        """
+        import os, signal, threading, time
+        import numpy as np, pyrnn
+
+        stream, chunk = pyrnn.Stream(pyrnn.LSTM(4, 256)), np.ones((2000, 1, 4), np.float32)
+        done = threading.Event()
+
+        def advance():
+            while not done.is_set():
+                stream(chunk)
+
+        thread = threading.Thread(target=advance)
+        thread.start()
+        statuses = []
+        while len(statuses) < 5 and not any(statuses):
+            time.sleep(0.01)
+            if not (child := os.fork()):
+                signal.alarm(60)  # A deadlocked child must not outlive the test.
+                os._exit(0 if np.isfinite(stream(chunk[0])).all() else 1)
+            statuses.append(os.waitpid(child, 0)[1])
+        done.set()
+        thread.join()
+        assert not any(statuses), statuses
+        """
+    )
+
+
 def test_running_out_of_memory_in_a_team_is_an_exception():
     run_script(
         """

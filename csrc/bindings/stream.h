@@ -1,9 +1,9 @@
 // The compiled half of pyrnn.Stream. It checks the weights and states once and each input per call.
 #pragma once
 
-#include <mutex>
 #include <variant>
 
+#include "bindings/fork_safe_mutex.h"
 #include "bindings/tensors.h"
 #include "cpu/kernels.h"
 
@@ -34,7 +34,7 @@ class Stream {
   const int64_t batch_;
   const Layout chunk_layout_;
   std::variant<Typed<float>, Typed<double>> typed_;
-  std::mutex advancing_;
+  ForkSafeMutex advancing_;
 };
 
 }  // namespace pyrnn::bindings
