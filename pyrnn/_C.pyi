@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _Frames = TypeVar("_Frames", Tensor, NDArray[Any])
+_Result = TypeVar("_Result")
 
 version: str
 openmp: bool
@@ -16,6 +17,15 @@ def isa() -> str: ...
 def set_isa(name: str, /) -> None: ...
 def usable_threads(requested: int, /) -> int: ...
 def fma_peak(threads: int) -> float: ...
+
+# Whether each is a Tensor or a Parameter, and of no subclass.
+def have_plain_types(tensors: Sequence[object], /) -> bool: ...
+
+# The result takes one object and calls `function` with it or, if any are named, with its current
+# attributes. It remembers recent results by the identity of those arguments.
+def memoize(
+    function: Callable[..., _Result], attributes: tuple[str, ...] = ...
+) -> Callable[[Any], _Result]: ...
 
 class Stack:
     def __init__(
@@ -43,18 +53,18 @@ class Schedule:
     @staticmethod
     def dense(steps: int, batch: int, /) -> Schedule: ...
     @staticmethod
-    def from_lengths(steps: int, lengths: NDArray[np.int64], /) -> Schedule: ...
+    def from_lengths(steps: int, lengths: Tensor | NDArray[np.int64], /) -> Schedule: ...
     @staticmethod
-    def from_mask(mask: NDArray[np.bool_], /) -> Schedule: ...
+    def from_mask(mask: Tensor, time_major: bool, /) -> Schedule: ...
     @staticmethod
     def packed(
-        rows: int,
-        batch_sizes: NDArray[np.int64],
-        sorted_indices: NDArray[np.int64],
-        unsorted_indices: NDArray[np.int64],
+        data: Tensor,
+        batch_sizes: Tensor,
+        sorted_indices: Tensor | None,
+        unsorted_indices: Tensor | None,
         /,
     ) -> Schedule: ...
-    def set_resets(self, reset: NDArray[np.bool_], /) -> None: ...
+    def set_resets(self, reset: Tensor, time_major: bool, /) -> None: ...
 
 # Keeps the tensors, and advances `states` in place.
 class Stream:

@@ -1,7 +1,7 @@
 """The arguments that every route takes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -9,7 +9,8 @@ from pyrnn.spec import Spec, parameter_shapes, stack_of
 from pyrnn.steps import Steps
 
 
-class Call(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Call:
     """Running it gives the first `outputs` states at every step, then the final states."""
 
     spec: Spec
@@ -22,7 +23,7 @@ class Call(NamedTuple):
     def with_tensors(self, tensors: Sequence[Tensor]) -> "Call":
         """The same call on other tensors, in the order of `tensors`."""
         end = 1 + len(self.parameters)
-        return self._replace(input=tensors[0], parameters=tensors[1:end], states=tensors[end:])
+        return replace(self, input=tensors[0], parameters=tensors[1:end], states=tensors[end:])
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

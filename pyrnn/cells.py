@@ -8,7 +8,7 @@ from torch.fx import Proxy
 from pyrnn import fx, parameters, routing
 from pyrnn.call import Call
 from pyrnn.module import VariantModule, as_states
-from pyrnn.spec import Spec
+from pyrnn.spec import Spec, reader
 from pyrnn.steps import DENSE, STEP, UNBATCHED_STEP
 from pyrnn.variants import GRUVariant, LSTMVariant
 
@@ -16,9 +16,19 @@ _WEIGHTS = ("weight_ih", "weight_hh")
 _WEIGHTS_AND_BIASES = (*_WEIGHTS, "bias_ih", "bias_hh")
 
 
+def _make_spec(
+    _mode: str,
+    variant: LSTMVariant | GRUVariant | None,
+    input_size: int,
+    hidden_size: int,
+    bias: bool,
+) -> Spec:
+    return Spec(_mode, variant, input_size, hidden_size, 0, bool(bias))
+
+
 class _Cell(VariantModule, nn.RNNCellBase):
-    _kind: str
     _variant_parameter_names: tuple[str, ...] = ()
+    _spec = reader(_make_spec)
 
     def __init__(
         self,
@@ -34,15 +44,12 @@ class _Cell(VariantModule, nn.RNNCellBase):
         """Take one step from the state `hx`, zeros by default, and return the next state."""
         if isinstance(input, Proxy):
             return fx.record_call(self, input, hx)
-        rank = input.dim()
+        spec, rank = self._spec(), input.dim()
         if rank not in (1, 2):
-            raise ValueError(
-                f"{self._kind}Cell: Expected input to be 1D or 2D, got {rank}D instead"
-            )
-        spec = self._spec()
+            raise ValueError(f"{spec.kind}Cell: Expected input to be 1D or 2D, got {rank}D instead")
         names = self._variant_parameter_names or (_WEIGHTS_AND_BIASES if spec.bias else _WEIGHTS)
         weights = parameters.fetch(self, names)
-        is_lstm = self._kind == "LSTM"
+        is_lstm = spec.mode == "LSTM"
         results = None
         if spec.variant is not None or _is_ordinary(spec, weights):
             steps = DENSE[STEP if rank == 2 else UNBATCHED_STEP]
@@ -50,14 +57,6 @@ class _Cell(VariantModule, nn.RNNCellBase):
         if results is None:
             return super().forward(input, hx)
         return tuple(results) if is_lstm else results[0]
-
-    def _mode(self) -> str:
-        return self._kind
-
-    def _spec(self) -> Spec:
-        return Spec(
-            self._mode(), self.variant, self.input_size, self.hidden_size, 0, bool(self.bias)
-        )
 
     def _suffixes(self) -> list[str]:
         return [""]
@@ -75,20 +74,19 @@ def _is_ordinary(spec: Spec, weights: list[Tensor]) -> bool:
 class LSTMCell(_Cell, nn.LSTMCell):
     """`torch.nn.LSTMCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.LSTM`."""
 
-    _kind = "LSTM"
+    _mode = "LSTM"
 
 
 class GRUCell(_Cell, nn.GRUCell):
     """`torch.nn.GRUCell` on fused kernels, with `variant` and `forget_bias` as in `pyrnn.GRU`."""
 
-    _kind = "GRU"
+    _mode = "GRU"
 
 
 class RNNCell(_Cell, nn.RNNCell):
     """`torch.nn.RNNCell` on fused kernels."""
 
-    _kind = "RNN"
-
+    @property
     def _mode(self) -> str:
         # An unknown nonlinearity is for torch's forward to refuse.
         return {"tanh": "RNN_TANH", "relu": "RNN_RELU"}.get(self.nonlinearity, "RNN")

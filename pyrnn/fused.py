@@ -4,39 +4,40 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _has_storage, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from pyrnn import _C, composite, cuda
 from pyrnn.call import Call
 from pyrnn.spec import stack_of
 
-PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 # As a tape's size, which is a lower bound.
 NO_TAPE, SMALLEST_TAPE = 0, 1
-# Looked up once: a small layer's whole call takes ten microseconds.
-_are_transforms_active = torch._C._are_functorch_transforms_active
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_get_num_threads = torch.get_num_threads
 
 
 def is_transformed() -> bool:
     """Whether a torch.func transform or forward-mode differentiation is under way."""
-    return _are_transforms_active() or forward_ad._current_level >= 0
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether reading these tensors' memory bypasses no subclass or dispatch mode."""
-    return PLAIN_TYPES.issuperset(map(type, tensors)) and not _count_dispatch_modes()
+    return _C.have_plain_types(tensors) and not _len_torch_dispatch_stack()
+
+
+def is_on_cpu(tensor: Tensor) -> bool:
+    """Whether it is for the CPU kernels, as opposed to the CUDA kernels or their emulation."""
+    return tensor.is_cpu and not cuda.takes_cpu_tensors
 
 
 def needs_gradients(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    return is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
 def run(call: Call, seed: Tensor | None) -> Sequence[Tensor]:
     """Run the forward kernel, keeping a tape only if a gradient can be asked for."""
-    if torch.is_grad_enabled():
+    if is_grad_enabled():
         tensors = call.tensors
         if torch._C._any_requires_grad(*tensors):
             return _apply((call, seed), *tensors)
@@ -52,15 +53,15 @@ def forward(
     call: Call, schedule: _C.Schedule | None, seed: Tensor | None, tape_size: int
 ) -> list[Tensor]:
     """The call's results and then, if it has a size, the tape."""
-    spec, steps, input, parameters, states, outputs = call
-    stack, layout = stack_of(spec), steps.layout
-    if input.is_cpu and not cuda.takes_cpu_tensors:
-        key, threads = 0 if seed is None else int(seed), _get_num_threads()
+    stack, layout, input = stack_of(call.spec), call.steps.layout, call.input
+    states, weights, outputs = call.states, call.parameters, call.outputs
+    if is_on_cpu(input):
+        key, threads = 0 if seed is None else int(seed), get_num_threads()
         return _C.forward(
-            key, threads, stack, layout, schedule, input, states, parameters, outputs, tape_size
+            key, threads, stack, layout, schedule, input, states, weights, outputs, tape_size
         )
-    arguments = (stack, layout, schedule, input, states, parameters, outputs, tape_size)
-    return cuda.run("forward", input.device, seed, steps.reset, *arguments)
+    arguments = (stack, layout, schedule, input, states, weights, outputs, tape_size)
+    return cuda.run("forward", input.device, seed, call.steps.reset, *arguments)
 
 
 def backward(
@@ -72,11 +73,11 @@ def backward(
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """From the gradients of the call's results, those that are wanted of its tensors."""
-    spec, steps, input, parameters, _, outputs = call
-    given = (stack_of(spec), steps.layout, schedule, input, parameters, tape)
+    steps, input, outputs = call.steps, call.input, call.outputs
+    given = (stack_of(call.spec), steps.layout, schedule, input, call.parameters, tape)
     arguments = (*given, grads[:outputs], grads[outputs:], wanted)
-    if input.is_cpu and not cuda.takes_cpu_tensors:
-        return _C.backward(0 if seed is None else int(seed), _get_num_threads(), *arguments)
+    if is_on_cpu(input):
+        return _C.backward(0 if seed is None else int(seed), get_num_threads(), *arguments)
     return cuda.run("backward", input.device, seed, steps.reset, *arguments)
 
 
@@ -124,6 +125,6 @@ _apply = super(torch.autograd.Function, FusedLayers).apply
 def needs_composite(grads: Sequence[Tensor | None]) -> bool:
     """For second derivatives, and gradients that are batched, dual, sparse or symbolic zeros."""
     given = [grad for grad in grads if grad is not None]
-    if torch.is_grad_enabled() or is_transformed() or not are_plain(given):
+    if is_grad_enabled() or is_transformed() or not are_plain(given):
         return True
-    return any(not torch._C._has_storage(grad) or grad._is_zerotensor() for grad in given)
+    return any(not _has_storage(grad) or grad._is_zerotensor() for grad in given)

@@ -30,9 +30,9 @@ library.define(
 
 def flatten(call: Call) -> tuple[Any, ...]:
     """The call as the arguments in CALL_SCHEMA."""
-    spec, steps, input, parameters, states, outputs = call
-    marks = steps[1:]
-    return encode(spec), steps.layout.value, *marks, input, [*parameters], [*states], outputs
+    marks = call.steps[1:]
+    tensors = (call.input, [*call.parameters], [*call.states])
+    return encode(call.spec), call.steps.layout.value, *marks, *tensors, call.outputs
 
 
 def unflatten(arguments: Sequence[Any]) -> tuple[Call, Sequence[Any]]:

@@ -1,6 +1,7 @@
 """pyrnn::forward and pyrnn::backward: the kernels, for compilers and tensors that have no data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from pyrnn import composite, fused
+from pyrnn import _C, composite, fused
 from pyrnn.call import Call
 from pyrnn.graph_operator import CALL_SCHEMA, flatten, library, unflatten
 
@@ -30,9 +31,9 @@ library.define(
 
 def are_symbolic(tensors: Sequence[Tensor]) -> bool:
     """Whether these stand for plain tensors, as in a compiler or on the meta device."""
-    types = set(map(type, tensors))
-    without_data = bool(types & _SYMBOLIC_TYPES) or tensors[0].is_meta
-    return without_data and types - _SYMBOLIC_TYPES <= fused.PLAIN_TYPES
+    others = [tensor for tensor in tensors if type(tensor) not in _SYMBOLIC_TYPES]
+    without_data = len(others) < len(tensors) or tensors[0].is_meta
+    return without_data and _C.have_plain_types(others)
 
 
 def run(call: Call, seed: Tensor | None) -> Sequence[Tensor]:
@@ -40,7 +41,7 @@ def run(call: Call, seed: Tensor | None) -> Sequence[Tensor]:
     tape_size = _tape_size(call) if fused.needs_gradients(call.tensors) else 0
     # The host reads these. With the copy in plain sight, a compiler keeps it out of a CUDA graph.
     lengths, mask = (t.cpu() if t is not None and t.is_cuda else t for t in call.steps[1:3])
-    call = call._replace(steps=call.steps._replace(lengths=lengths, mask=mask))
+    call = replace(call, steps=call.steps._replace(lengths=lengths, mask=mask))
     return torch.ops.pyrnn.forward.default(*flatten(call), seed, tape_size)[:-1]
 
 

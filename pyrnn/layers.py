@@ -11,7 +11,7 @@ from pyrnn import cudnn, fx, parameters, routing
 from pyrnn.call import Call
 from pyrnn.dynamo import traced_only_with_its_caller
 from pyrnn.module import VariantModule, as_states
-from pyrnn.spec import Spec
+from pyrnn.spec import Spec, reader
 from pyrnn.steps import (
     BATCH_MAJOR,
     DENSE,
@@ -27,12 +27,33 @@ from pyrnn.variants import GRUVariant, LSTMVariant, finite_number
 _REGULARISERS = ("recurrent_dropout", "weight_dropout", "zoneout")
 
 
+def _make_spec(
+    mode: str,
+    variant: LSTMVariant | GRUVariant | None,
+    input_size: int,
+    hidden_size: int,
+    proj_size: int,
+    bias: bool,
+    num_layers: int,
+    bidirectional: bool,
+    recurrent_dropout: float,
+    weight_dropout: float,
+    zoneout: float,
+    training: bool,
+    recompute: bool,
+) -> Spec:
+    sizes = (input_size, hidden_size, proj_size, bias, num_layers, 2 if bidirectional else 1)
+    dropouts = (recurrent_dropout, weight_dropout) if training else (0.0, 0.0)
+    return Spec(mode, variant, *sizes, *dropouts, zoneout, training, recompute)
+
+
 class _Layer(VariantModule, nn.RNNBase):
     recurrent_dropout: float = 0.0
     weight_dropout: float = 0.0
     zoneout: float = 0.0
     recompute: bool = False
     _options = (*VariantModule._options, *_REGULARISERS, "recompute")
+    _spec = reader(_make_spec)
 
     def __init__(
         self,
@@ -98,7 +119,8 @@ class _Layer(VariantModule, nn.RNNBase):
         reset: Flags | None,
         return_cells: bool,
     ) -> Any:
-        is_lstm = self.mode == "LSTM"
+        spec = self._spec()
+        is_lstm = spec.mode == "LSTM"
         if return_cells and not is_lstm:
             raise ValueError("return_cells is for an LSTM: a GRU or an RNN has no cell state")
         marked = lengths is not None or mask is not None or reset is not None
@@ -116,8 +138,8 @@ class _Layer(VariantModule, nn.RNNBase):
             steps = marked_steps(layout, lengths, mask, reset) if marked else DENSE[layout]
         weights = parameters.fetch(self, self._flat_weights_names)
         outputs = 2 if return_cells else 1
-        call = Call(self._spec(), steps, data, weights, as_states(hx, is_lstm), outputs)
-        dropout = self.dropout if self.training else 0.0
+        call = Call(spec, steps, data, weights, as_states(hx, is_lstm), outputs)
+        dropout = self.dropout if spec.training else 0.0
         results = routing.run(call, dropout)
         if results is None:
             output, final = super().forward(input, hx)
@@ -125,11 +147,11 @@ class _Layer(VariantModule, nn.RNNBase):
                 return output, final
             results = (output if data is input else output.data, *as_states(final, is_lstm))
             results = cudnn.add_second_derivatives(call, results)
-        emitted: Any = results
-        if data is not input:
-            emitted = [PackedSequence(tensor, *input[1:]) for tensor in results[:outputs]]
+        output = results[0] if data is input else steps.pack(results[0])
         state = tuple(results[outputs:]) if is_lstm else results[1]
-        return (emitted[0], state, emitted[1]) if return_cells else (emitted[0], state)
+        if return_cells:
+            return output, state, results[1] if data is input else steps.pack(results[1])
+        return output, state
 
     def flatten_parameters(self) -> None:
         """As torch's, except that cuDNN has no layout for a variant's weights."""
@@ -139,24 +161,6 @@ class _Layer(VariantModule, nn.RNNBase):
     def _refuse_rank(self, rank: int) -> NoReturn:
         name, noun = (self.mode, "") if self.mode in ("LSTM", "GRU") else ("RNN", " tensor")
         raise ValueError(f"{name}: Expected input to be 2D or 3D, got {rank}D{noun} instead")
-
-    def _spec(self) -> Spec:
-        training = self.training
-        return Spec(
-            self.mode,
-            self.variant,
-            self.input_size,
-            self.hidden_size,
-            self.proj_size,
-            self.bias,
-            self.num_layers,
-            2 if self.bidirectional else 1,
-            self.recurrent_dropout if training else 0.0,
-            self.weight_dropout if training else 0.0,
-            self.zoneout,
-            training,
-            self.recompute,
-        )
 
     def _beyond_torch(self) -> list[str]:
         used = (name for name in _REGULARISERS if getattr(self, name))

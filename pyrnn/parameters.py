@@ -1,6 +1,7 @@
 """Creates, initialises and fetches the parameters of layers and cells."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +12,11 @@ from pyrnn.variants import GRUVariant, LSTMVariant
 
 def fetch(module: nn.Module, names: Sequence[str]) -> list[Tensor]:
     """The tensors that the names stand for now: weight norm and pruning replace them each call."""
-    registered = module._parameters
-    try:
-        return [registered[name] for name in names]  # type: ignore[misc]
-    except KeyError:
-        return [getattr(module, name) for name in names]
+    registered: Any = module._parameters
+    found = []
+    for name in names:  # before Python 3.12, a comprehension would cost a call
+        found.append(registered[name] if name in registered else getattr(module, name))
+    return found
 
 
 def register_variant(

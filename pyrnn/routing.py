@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled, _is_tracing
 from torch.compiler import is_compiling
 
 from pyrnn import (
@@ -61,13 +63,13 @@ def composite_only() -> Iterator[None]:
 
 def choose_route(call: Call, from_graph: bool = False) -> Route:
     """The fastest route that gives the right result, for a module's call or a graph's node."""
-    if not from_graph and (is_compiling() or torch._C._is_tracing()):
+    if not from_graph and (is_compiling() or _is_tracing()):
         return _choose_recording(call)
     if _composite_only or fused.is_transformed():
         return Route.COMPOSITE
     input, tensors = call.input, call.tensors
     is_fusable = input.dtype in _FUSED_TYPES
-    on_cpu = is_fusable and input.is_cpu and not cuda.takes_cpu_tensors
+    on_cpu = is_fusable and fused.is_on_cpu(input)
     if on_cpu and fused.are_plain(tensors):
         return _KERNEL
     suits_torch = call.suits_torch and not from_graph
@@ -138,7 +140,7 @@ graph_operator.implement(partial(run, from_graph=True))
 def _run_in_full_precision(backend: Backend, call: Call, dropout: float) -> Sequence[Tensor]:
     """16-bit types are only for storage: states and sums are float32."""
     input = call.input
-    if input.dtype not in _HALF_TYPES and not torch._C._is_any_autocast_enabled():
+    if input.dtype not in _HALF_TYPES and not _is_any_autocast_enabled():
         return _run_layers(backend, call, dropout)
     dtype = checks.autocast_dtype(input)
     if dtype is None and input.dtype not in _HALF_TYPES:
@@ -154,7 +156,7 @@ def _run_in_full_precision(backend: Backend, call: Call, dropout: float) -> Sequ
         else:
             tensors = [tensor.float() for tensor in call.tensors]
             if dtype == torch.bfloat16:
-                call = call._replace(spec=call.spec._replace(bfloat16_operands=True))
+                call = replace(call, spec=call.spec._replace(bfloat16_operands=True))
         results = _run_layers(backend, call.with_tensors(tensors), dropout)
         return [result.to(dtype) for result in results]
 

@@ -2,8 +2,12 @@
 
 import ast
 import dataclasses
+import inspect
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from torch.compiler import is_dynamo_compiling
 
 from pyrnn import _C
 from pyrnn.dynamo import as_constant
@@ -56,6 +60,23 @@ class Spec(NamedTuple):
         return self._replace(input_size=inputs, layers=1)
 
 
+def reader(make: Callable[..., Spec]) -> Callable[[Any], Spec]:
+    """A method that calls `make` with the attributes that its parameters name, as they are now.
+
+    While they stay the same objects, so does the spec, and `stack_of` need not hash it.
+    """
+    names = tuple(inspect.signature(make).parameters)
+    remembered = _C.memoize(make, names)
+
+    def read(module: Any) -> Spec:
+        if is_dynamo_compiling():
+            return make(*[getattr(module, name) for name in names])
+        return remembered(module)
+
+    return read
+
+
+@_C.memoize
 @lru_cache(maxsize=1024)
 def stack_of(spec: Spec) -> _C.Stack:
     """The kernels' description of the layers, which also lists their parameters and states."""

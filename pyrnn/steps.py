@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -76,22 +78,27 @@ class Steps(NamedTuple):
         """Read and check the values. None stands for a dense input."""
         if self.batch_sizes is not None:
             self._check_packing(input)
-            orders = (_indices(self.sorted_indices), _indices(self.unsorted_indices))
-            return _C.Schedule.packed(input.size(0), _indices(self.batch_sizes), *orders)
+            return _C.Schedule.packed(
+                input, self.batch_sizes, self.sorted_indices, self.unsorted_indices
+            )
         if self.lengths is None and self.mask is None and self.reset is None:
             return None
         self.check_shapes(input)
         steps, batch = steps_and_batch(self.layout, input)
         if self.lengths is not None:
-            schedule = _C.Schedule.from_lengths(steps, _indices(self.lengths))
+            schedule = _C.Schedule.from_lengths(steps, self.lengths)
         elif self.mask is not None:
-            schedule = _C.Schedule.from_mask(self._by_sequence(self.mask))
+            schedule = _C.Schedule.from_mask(self.mask, self.layout == TIME_MAJOR)
         else:
             schedule = _C.Schedule.dense(steps, batch)
         # The CUDA kernels read the flags where they lie, so that the host need not wait for them.
         if self.reset is not None and not cuda.holds(input):
-            schedule.set_resets(self._by_sequence(self.reset))
+            schedule.set_resets(self.reset, self.layout == TIME_MAJOR)
         return schedule
+
+    def pack(self, data: Tensor) -> PackedSequence:
+        """With the input's indices, which the constructor would take a microsecond to revisit."""
+        return PackedSequence._make((data, *self[4:]))
 
     def check_shapes(self, input: Tensor) -> None:
         """Raise unless `lengths`, `mask` and `reset` fit the input."""
@@ -121,13 +128,13 @@ class Steps(NamedTuple):
                 self.schedule(input)
             else:
                 steps = steps_and_batch(self.layout, input)[0]
-                _C.Schedule.from_lengths(steps, _indices(counts.flatten()))
+                _C.Schedule.from_lengths(steps, counts.flatten())
 
     def _check_packing(self, data: Tensor) -> None:
         """A PackedSequence may have been put together by hand."""
         if data.dim() != 2:
             raise RuntimeError(f"input must have 2 dimensions, got {data.dim()}")
-        for name in PackedSequence._fields[1:]:
+        for name in _PACKING_FIELDS:
             indices = getattr(self, name)
             if indices is not None and (indices.dim() != 1 or indices.dtype not in _INTEGERS):
                 raise ValueError(
@@ -135,15 +142,11 @@ class Steps(NamedTuple):
                     f"got a {indices.dim()}-D tensor of {indices.dtype}"
                 )
 
-    def _by_sequence(self, flags: Tensor) -> NDArray[np.bool_]:
-        array = flags.cpu().numpy()
-        return array.T if self.layout == TIME_MAJOR else np.atleast_2d(array)
-
 
 # Reading a member off an enum takes as long as a function call, and a small layer's call is short.
 TIME_MAJOR, BATCH_MAJOR, UNBATCHED, PACKED, STEP, UNBATCHED_STEP = Layout
 DENSE = {layout: Steps(layout) for layout in Layout}
-_NO_INDICES = np.empty(0, np.int64)
+_PACKING_FIELDS = PackedSequence._fields[1:]
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
@@ -159,7 +162,7 @@ def steps_and_batch(layout: Layout, input: Tensor) -> tuple[int, int]:
 def marked_steps(
     layout: Layout, lengths: Lengths | None, mask: Flags | None, reset: Flags | None
 ) -> Steps:
-    """The steps of a padded input. They hold copies, since backward may read them much later."""
+    """The steps of a padded input. They hold copies if backward may read them much later."""
     if lengths is not None and mask is not None:
         raise ValueError("lengths and mask both say which steps are real: pass only one of them")
     return Steps(
@@ -179,13 +182,14 @@ def packed_steps(input: PackedSequence, marked: bool) -> Steps:
     return Steps(PACKED, None, None, None, *input[1:])
 
 
-def _indices(tensor: Tensor | None) -> NDArray[np.int64]:
-    return _NO_INDICES if tensor is None else tensor.cpu().numpy()
+def _may_be_read_later() -> bool:
+    """By a backward pass: of this call, or of any run of a graph that is being recorded."""
+    return is_compiling() or is_grad_enabled() or _is_tracing() or _len_torch_dispatch_stack() > 0
 
 
-def _copied(name: str, values: Lengths | Flags) -> Tensor:
+def _as_tensor(name: str, values: Lengths | Flags) -> Tensor:
     if isinstance(values, Tensor):
-        return values.clone()
+        return values.clone() if _may_be_read_later() else values
     try:
         if isinstance(values, np.ndarray):
             return torch.from_numpy(values.copy())
@@ -195,7 +199,7 @@ def _copied(name: str, values: Lengths | Flags) -> Tensor:
 
 
 def _as_lengths(values: Lengths, layout: Layout) -> Tensor:
-    lengths = _copied("lengths", values)
+    lengths = _as_tensor("lengths", values)
     if lengths.dtype != torch.int64:
         if lengths.dtype not in _INTEGERS + _UNSIGNED and lengths.numel() > 0:
             raise TypeError(f"lengths must be integers, got {lengths.dtype}")
@@ -204,7 +208,7 @@ def _as_lengths(values: Lengths, layout: Layout) -> Tensor:
 
 
 def _as_flags(name: str, values: Flags) -> Tensor:
-    flags = _copied(name, values)
+    flags = _as_tensor(name, values)
     if flags.dtype != torch.bool:
         raise TypeError(f"{name} must be boolean, got {flags.dtype}; convert it with .bool()")
     return flags

@@ -155,3 +155,38 @@ def test_default_dtype_and_device_do_not_leak_in():
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda t: torch.stack([t, torch.zeros_like(t)], -1)[..., 0],
+        lambda t: torch.stack([torch.zeros_like(t), t])[1].t().contiguous().t(),
+        lambda t: t if t.dtype == torch.bool else torch._neg_view(-t),
+        lambda t: t if t.dtype == torch.bool else t.int(),
+        lambda t: t.as_subclass(type("Own", (torch.Tensor,), {})),
+    ],
+    ids=["every-other", "transposed", "negative-bit", "int32", "subclass"],
+)
+@pytest.mark.parametrize("batch_first", [False, True])
+@torch.no_grad()
+def test_indices_and_flags_however_they_are_stored(store, batch_first):
+    layer, x = pyrnn.GRU(3, 5, batch_first=batch_first), torch.randn(4, 4, 3)
+    lengths, flags = torch.tensor([3, 1, 4, 2]), torch.rand(4, 4) < 0.6
+    for name, values in {"lengths": lengths, "mask": flags, "reset": flags}.items():
+        assert torch.equal(layer(x, **{name: store(values)})[0], layer(x, **{name: values})[0])
+    packed = pack_padded_sequence(x, lengths, enforce_sorted=False)
+    stored = PackedSequence(packed.data, *map(store, packed[1:]))
+    assert torch.equal(layer(stored)[1], layer(packed)[1])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_results_are_ordinary_tensors(mode, dtype):
+    layer, x = pyrnn.GRU(3, 5, dtype=dtype), torch.randn(7, 2, 3, dtype=dtype)
+    with mode(), torch.autograd.profiler.profile(profile_memory=True) as profile:
+        output, state = layer(x)
+    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.function_events)
+    assert allocated == output.nbytes + state.nbytes
+    with mode():
+        assert output.is_inference() == torch.empty(1).is_inference()
+        assert output.resize_(1000).untyped_storage().nbytes() == 1000 * dtype.itemsize

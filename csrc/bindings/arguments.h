@@ -1,6 +1,7 @@
 // Checks a call's tensors against its layers and schedule, and turns them into pointers.
 #pragma once
 
+#include "bindings/direct.h"
 #include "bindings/tensors.h"
 #include "checked.h"
 
@@ -50,7 +51,7 @@ class Arguments {
 
   // An empty list stands for zeros.
   template <class T>
-  States<const T> read_states(Tensors& typed, const py::sequence& given) {
+  States<const T> read_states(Tensors& typed, const Items& given) {
     States<const T> pointers = {};
     const size_t count = given.size();
     require(count == 0 || count == states, "expected ", states, " states, got ", count);
@@ -61,7 +62,7 @@ class Arguments {
   }
 
   template <class T>
-  std::vector<const T*> read_parameters(Tensors& typed, const py::sequence& given) {
+  std::vector<const T*> read_parameters(Tensors& typed, const Items& given) {
     require(given.size() == parameter_count, "expected ", parameter_count, " parameters");
     std::vector<const T*> pointers(parameter_count);
     for (size_t i = 0; i < parameter_count; ++i) {

@@ -13,9 +13,6 @@
 
 namespace pyrnn::bindings {
 
-// pybind11 takes a long way round to convert an IntEnum.
-inline Layout as_layout(const py::int_& number) { return Layout(PyLong_AsLong(number.ptr())); }
-
 // The given schedule or, for None, that of an input without padding, which `dense` then holds.
 inline const Schedule& schedule_of(py::handle given, Layout layout, py::handle input,
                                    std::optional<Schedule>& dense) {
@@ -25,11 +22,9 @@ inline const Schedule& schedule_of(py::handle given, Layout layout, py::handle i
 
 template <class Backend>
 py::list forward(typename Backend::Seed seed, typename Backend::Setting setting, const Stack& stack,
-                 const py::int_& layout_number, py::handle schedule, py::handle input,
-                 const py::sequence& initial, const py::sequence& parameters, int outputs,
-                 int64_t tape_size) {
+                 Layout layout, py::handle schedule, py::handle input, const Items& initial,
+                 const Items& parameters, int outputs, int64_t tape_size) {
   const Backend backend{seed, setting};
-  const Layout layout = as_layout(layout_number);
   std::optional<Schedule> dense;
   Arguments given(stack, layout, schedule_of(schedule, layout, input, dense), input,
                   backend.device());
@@ -62,12 +57,10 @@ py::list forward(typename Backend::Seed seed, typename Backend::Setting setting,
 
 template <class Backend>
 py::list backward(typename Backend::Seed seed, typename Backend::Setting setting,
-                  const Stack& stack, const py::int_& layout_number, py::handle schedule,
-                  py::handle input, const py::sequence& parameters, py::handle tape,
-                  const py::sequence& d_outputs, const py::sequence& d_final,
-                  const py::sequence& wanted) {
+                  const Stack& stack, Layout layout, py::handle schedule, py::handle input,
+                  const Items& parameters, py::handle tape, const Items& d_outputs,
+                  const Items& d_final, const Items& wanted) {
   const Backend backend{seed, setting};
-  const Layout layout = as_layout(layout_number);
   std::optional<Schedule> dense;
   Arguments given(stack, layout, schedule_of(schedule, layout, input, dense), input,
                   backend.device());
@@ -90,7 +83,7 @@ py::list backward(typename Backend::Seed seed, typename Backend::Setting setting
 
     py::list results;
     const auto next_is_wanted = [&] {
-      if (py::object(wanted[results.size()]).is(py::handle(Py_True))) return true;
+      if (wanted[results.size()].is(py::handle(Py_True))) return true;
       results.append(py::none());
       return false;
     };

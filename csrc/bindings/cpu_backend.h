@@ -16,7 +16,7 @@ struct CpuBackend {
   static Device device() { return {}; }
 
   template <class Body>
-  static auto typed(Arguments& given, const py::sequence&, Body body) {
+  static auto typed(Arguments& given, const Items&, Body body) {
     Tensors& tensors = given.tensors;
     if (tensors.dtype() == float64) return body.template operator()<double, double>(tensors);
     require(tensors.dtype() == float32, "the CPU kernels need float32 or float64");

@@ -25,12 +25,12 @@ struct CudaBackend {
   Device device() const { return {cuda::memory_kind, setting.device}; }
 
   template <class Body>
-  auto typed(Arguments& given, const py::sequence& parameters, Body body) const {
+  auto typed(Arguments& given, const Items& parameters, Body body) const {
     const Dtype dtype = given.tensors.dtype();
     if (dtype == float64) return body.template operator()<double, double>(given.tensors);
     if (dtype == float32) return body.template operator()<float, float>(given.tensors);
     require(dtype == float16 || dtype == bfloat16, "the CUDA kernels need a floating-point dtype");
-    const py::object weight = parameters[0];
+    const py::handle weight = parameters[0];
     Tensors wider(weight, "weight_ih", device());
     const auto with_parameters = [&]<class T>() {
       return wider.dtype() == float32 ? body.template operator()<T, float>(wider)

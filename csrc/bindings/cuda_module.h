@@ -54,8 +54,8 @@ inline void bind_cuda(py::module_& module) {
     const TapeRates rates = cuda::TapeLayout::rates(stack, element_bytes);
     return py::make_tuple(rates.fixed, rates.per_row, rates.per_sequence);
   });
-  module.def("forward", &forward<CudaBackend>);
-  module.def("backward", &backward<CudaBackend>);
+  bind_directly<forward<CudaBackend>>(module, "forward");
+  bind_directly<backward<CudaBackend>>(module, "backward");
 }
 
 }  // namespace pyrnn::bindings

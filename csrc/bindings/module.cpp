@@ -1,5 +1,4 @@
 // The extension module pyrnn._C.
-#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -7,6 +6,8 @@
 
 #include "bindings/calls.h"
 #include "bindings/cpu_backend.h"
+#include "bindings/host_table.h"
+#include "bindings/memo.h"
 #include "bindings/stream.h"
 #include "checked.h"
 #include "cpu/kernels.h"
@@ -18,14 +19,6 @@ namespace pyrnn::bindings {
 namespace {
 
 using namespace py::literals;
-
-template <class T>
-using Array = py::array_t<T, py::array::c_style>;
-
-template <class T>
-std::span<const T> elements(const Array<T>& array) {
-  return {array.data(), static_cast<size_t>(array.size())};
-}
 
 Cell make_cell(const std::string& kind, py::handle options, bool projects, bool drops_operand) {
   static const std::map<std::string, Activation> activations{
@@ -109,23 +102,26 @@ void bind_schedule(py::module_& module) {
   py::class_<Schedule>(module, "Schedule")
       .def_static("dense", &Schedule::dense)
       .def_static("from_lengths",
-                  [](int64_t steps, const Array<int64_t>& lengths) {
-                    return Schedule::from_lengths(steps, elements(lengths));
+                  [](int64_t steps, py::handle lengths) {
+                    return Schedule::from_lengths(steps, Indices(lengths).entries());
                   })
       .def_static("from_mask",
-                  [](const Array<bool>& mask) {
-                    return Schedule::from_mask(mask.shape(1), mask.shape(0), elements(mask));
+                  [](py::handle mask, bool time_major) {
+                    const Flags flags(mask, time_major);
+                    return Schedule::from_mask(flags.columns(), flags.rows(), flags.entries());
                   })
-      .def_static("packed",
-                  [](int64_t rows, const Array<int64_t>& batch_sizes, const Array<int64_t>& sorted,
-                     const Array<int64_t>& unsorted) {
-                    return Schedule::packed(rows, elements(batch_sizes), elements(sorted),
-                                            elements(unsorted));
-                  })
-      .def("set_resets", [](Schedule& schedule, const Array<bool>& reset) {
-        schedule.set_resets(elements(reset));
+      .def_static(
+          "packed",
+          [](py::handle data, py::handle batch_sizes, py::handle sorted, py::handle unsorted) {
+            return Schedule::packed(shape_of(data)[0], Indices(batch_sizes).entries(),
+                                    Indices(sorted).entries(), Indices(unsorted).entries());
+          })
+      .def("set_resets", [](Schedule& schedule, py::handle reset, bool time_major) {
+        schedule.set_resets(Flags(reset, time_major).entries());
       });
 }
+
+py::bool_ have_plain_types(const Items& tensors) { return std::ranges::all_of(tensors, is_plain); }
 
 void bind_planner(py::module_& module) {
   using cpu::Plan;
@@ -192,8 +188,10 @@ PYBIND11_MODULE(_C, module) {
                                                : CpuBackend::tape_rates<float>(stack);
     return py::make_tuple(rates.fixed, rates.per_row, rates.per_sequence);
   });
-  module.def("forward", &forward<CpuBackend>);
-  module.def("backward", &backward<CpuBackend>);
+  module.def("memoize", &Memo::wrap, "function"_a, "attributes"_a = py::tuple());
+  bind_directly<have_plain_types>(module, "have_plain_types");
+  bind_directly<forward<CpuBackend>>(module, "forward");
+  bind_directly<backward<CpuBackend>>(module, "backward");
 }
 
 }  // namespace pyrnn::bindings

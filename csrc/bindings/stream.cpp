@@ -15,7 +15,7 @@ Stream::Stream(const Stack& stack, const py::sequence& parameters, const py::seq
       chunk_layout_(batch_first ? Layout::batch_major : Layout::time_major) {
   const Schedule schedule = Schedule::dense(1, batch);
   Arguments given(stack_, Layout::time_major, schedule, states_[0]);
-  CpuBackend::typed(given, parameters, [&]<class T, class>(Tensors& tensors) {
+  CpuBackend::typed(given, parameters_, [&]<class T, class>(Tensors& tensors) {
     Typed<T> typed{given.read_parameters<T>(tensors, parameters_),
                    {},
                    cpu::kernels_for<T>(stack).make_stream()};

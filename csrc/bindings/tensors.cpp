@@ -1,7 +1,9 @@
 #include "bindings/tensors.h"
 
 #include <pybind11/gil_safe_call_once.h>
+#include <pybind11/numpy.h>
 
+#include "bindings/direct.h"
 #include "checked.h"
 #include "cpu/pages.h"
 
@@ -10,13 +12,14 @@ namespace {
 
 // Looked up once: a small layer's whole call takes a few microseconds.
 struct Torch {
-  static py::object name(const char* text) {
-    return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
-  }
-
-  py::object tensor = py::module_::import("torch").attr("Tensor");
-  py::object shape = name("shape"), is_neg = name("is_neg"),
-             new_empty_strided = name("new_empty_strided");
+  py::object module = py::module_::import("torch");
+  py::object tensor = module.attr("Tensor"), parameter = module.attr("nn").attr("Parameter");
+  py::object float32 = module.attr("float32"), float64 = module.attr("float64");
+  py::object is_neg = tensor.attr("is_neg"), new_empty_strided = tensor.attr("new_empty_strided");
+  py::object is_deterministic = module.attr("_C").attr("_get_deterministic_algorithms");
+  py::object guards = py::getattr(module.attr("_C").attr("_dynamo"), "guards", py::none());
+  // What Inductor's code allocates with, or None. It skips the dispatcher and takes half the time.
+  py::object empty_strided_cpu = py::getattr(guards, "_empty_strided_cpu", py::none());
   const dlpack::Exchange* exchange =
       py::capsule(tensor.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
 };
@@ -27,11 +30,9 @@ const Torch& torch() {
 }
 
 template <class... Arguments>
-py::object call(py::handle self, py::handle method, const Arguments&... arguments) {
-  PyObject* stack[] = {self.ptr(), arguments.ptr()...};
-  PyObject* result = PyObject_VectorcallMethod(method.ptr(), stack, std::size(stack), nullptr);
-  if (!result) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
+py::object call(py::handle function, const Arguments&... arguments) {
+  const std::array<PyObject*, sizeof...(arguments)> stack{arguments.ptr()...};
+  return steal(PyObject_Vectorcall(function.ptr(), stack.data(), stack.size(), nullptr));
 }
 
 bool is_true(const py::object& value) { return value.ptr() == Py_True; }
@@ -45,6 +46,26 @@ Shape make_shape(size_t rank, At at) {
   return shape;
 }
 
+Shape sizes_of(const dlpack::Description& found) {
+  return make_shape(found.rank, [&](size_t axis) { return found.sizes[axis]; });
+}
+
+Shape strides_of(const dlpack::Description& found) {
+  return make_shape(found.rank, [&](size_t axis) { return found.strides[axis]; });
+}
+
+// False for a tensor without dense memory, such as a sparse one.
+bool try_to_describe(py::handle tensor, dlpack::Description& found) {
+  const dlpack::Exchange& exchange = *torch().exchange;
+  require(exchange.major == dlpack::major_version, "this torch is too new for this build of pyrnn");
+  if (exchange.describe(tensor.ptr(), &found) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+// A lazily negated view has the memory of its original.
+bool is_negated(py::handle tensor) { return is_true(call(torch().is_neg, tensor)); }
+
 py::tuple to_tuple(const Shape& shape) {
   py::tuple sizes(shape.rank);
   for (int axis = 0; axis < shape.rank; ++axis) {
@@ -57,16 +78,6 @@ int64_t elements(const Shape& shape) {
   int64_t count = 1;
   for (int axis = 0; axis < shape.rank; ++axis) count = checked_size({count, shape[axis]});
   return count;
-}
-
-Shape contiguous_strides_of(const Shape& shape) {
-  Shape strides = shape;
-  int64_t stride = 1;
-  for (int axis = shape.rank - 1; axis >= 0; --axis) {
-    strides.sizes[axis] = stride;
-    stride = checked_size({stride, std::max<int64_t>(shape[axis], 1)});
-  }
-  return strides;
 }
 
 std::string text(py::handle object) { return py::str(object); }
@@ -89,13 +100,44 @@ constexpr int batch_axis(Layout layout) {
 
 }  // namespace
 
+Shape contiguous_strides_of(const Shape& shape) {
+  Shape strides = shape;
+  int64_t stride = 1;
+  for (int axis = shape.rank - 1; axis >= 0; --axis) {
+    strides.sizes[axis] = stride;
+    stride = checked_size({stride, std::max<int64_t>(shape[axis], 1)});
+  }
+  return strides;
+}
+
 bool is_tensor(py::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()));
 }
 
-Shape shape_of(py::handle tensor) {
-  const py::tuple sizes(tensor.attr(torch().shape));
+bool is_plain(py::handle object) {
+  const py::handle type = py::type::handle_of(object);
+  return type.is(torch().parameter) || type.is(torch().tensor);
+}
+
+Shape shape_of(py::handle values) {
+  if (is_tensor(values)) {
+    dlpack::Description found;
+    if (try_to_describe(values, found)) return sizes_of(found);
+  } else if (py::isinstance<py::array>(values)) {
+    const auto array = py::reinterpret_borrow<py::array>(values);
+    return make_shape(array.ndim(), [&](size_t axis) { return array.shape(axis); });
+  }
+  const py::tuple sizes(values.attr("shape"));
   return make_shape(sizes.size(), [&](size_t axis) { return sizes[axis].cast<int64_t>(); });
+}
+
+std::optional<HostView> view_on_host(py::handle tensor, Dtype dtype) {
+  dlpack::Description found;
+  if (!is_plain(tensor) || is_negated(tensor) || !try_to_describe(tensor, found) || !found.data ||
+      found.device_type != dlpack::cpu_device || Dtype{found.type_code, found.type_bits} != dtype) {
+    return {};
+  }
+  return HostView{found.data + found.byte_offset, sizes_of(found), strides_of(found)};
 }
 
 Geometry::Geometry(Layout layout, const Schedule& schedule)
@@ -148,14 +190,10 @@ Tensors::Tensors(py::handle like, const char* name, Device device) : like_(like)
 }
 
 dlpack::Description Tensors::describe(py::handle tensor, const char* name) const {
-  const dlpack::Exchange& exchange = *torch().exchange;
-  require(exchange.major == dlpack::major_version, "this torch is too new for this build of pyrnn");
   dlpack::Description found;
-  const bool described = exchange.describe(tensor.ptr(), &found) == 0;
   const bool on_cpu = device_.kind == dlpack::cpu_device;
-  if (!described || found.device_type != device_.kind ||
+  if (!try_to_describe(tensor, found) || found.device_type != device_.kind ||
       (!on_cpu && found.device_index != device_.index)) {
-    PyErr_Clear();
     fail(name, " is on device ", text(tensor.attr("device")), " with layout ",
          text(tensor.attr("layout")), ", but the call needs dense memory on ",
          on_cpu ? "the cpu" : "cuda:" + std::to_string(device_.index));
@@ -170,12 +208,12 @@ void* Tensors::locate(py::handle tensor, const Shape& shape, const char* name,
     fail(name, " has dtype ", text(tensor.attr("dtype")), ", but the call runs in ",
          text(like_.attr("dtype")));
   }
-  if (make_shape(found.rank, [&](size_t axis) { return found.sizes[axis]; }) != shape) {
+  if (sizes_of(found) != shape) {
     fail(name, " must have shape ", text(py::list(to_tuple(shape))), ", got ",
          text(py::list(tensor.attr("shape"))));
   }
   require(found.data || elements(shape) == 0, name, " has no memory: its storage has been freed");
-  strides = make_shape(found.rank, [&](size_t axis) { return found.strides[axis]; });
+  strides = strides_of(found);
   return found.data + found.byte_offset;
 }
 
@@ -186,8 +224,7 @@ void* Tensors::read(py::handle tensor, const Shape& shape, const char* name, Sha
   if (tensor.is_none()) return nullptr;
   require_tensor(tensor, name);
   void* data = locate(tensor, shape, name, strides);
-  // A lazily negated view has the memory of its original.
-  if (usable() && !is_true(call(tensor, torch().is_neg))) return data;
+  if (usable() && !is_negated(tensor)) return data;
   copies_.push_back(tensor.attr("resolve_neg")().attr("contiguous")());
   return locate(copies_.back(), shape, name, strides);
 }
@@ -211,14 +248,24 @@ void* Tensors::strided(py::handle tensor, const Shape& shape, const char* name, 
   });
 }
 
+py::object Tensors::make_empty(const py::tuple& shape, const py::tuple& strides) const {
+  const Torch& known = torch();
+  // In deterministic mode, it is the dispatcher's way that fills new memory with NaN.
+  if (device_.kind == dlpack::cpu_device && (dtype_ == float32 || dtype_ == float64) &&
+      !known.empty_strided_cpu.is_none() && !is_true(call(known.is_deterministic))) {
+    return call(known.empty_strided_cpu, shape, strides,
+                dtype_ == float32 ? known.float32 : known.float64);
+  }
+  return call(known.new_empty_strided, like_, shape, strides);
+}
+
 void* Tensors::allocate(py::list& results, const Shape& shape) {
   return allocate(results, shape, contiguous_strides_of(shape));
 }
 
 void* Tensors::allocate(py::list& results, const Shape& shape, const Shape& strides) {
   const int64_t bytes = elements(shape) * dtype_.bits / 8;
-  const py::object tensor =
-      call(like_, torch().new_empty_strided, to_tuple(shape), to_tuple(strides));
+  const py::object tensor = make_empty(to_tuple(shape), to_tuple(strides));
   results.append(tensor);
   Shape same_strides;
   void* data = locate(tensor, shape, "a result", same_strides);

@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,9 +29,13 @@ struct Shape {
   int rank = 0;
 };
 
+Shape contiguous_strides_of(const Shape& shape);
+
 bool is_tensor(py::handle object);
-// Of a tensor. Its rank is `absent` if it has more than three axes.
-Shape shape_of(py::handle tensor);
+// Whether it is a Tensor or a Parameter, and of no subclass.
+bool is_plain(py::handle object);
+// Of a tensor or an array. Its rank is `absent` if it has more than three axes.
+Shape shape_of(py::handle values);
 
 // Which axes come before the features. The single steps are those of torch's *Cell classes.
 enum class Layout { time_major, batch_major, unbatched, packed, step, unbatched_step };
@@ -76,6 +81,14 @@ struct Dtype {
 constexpr Dtype float16{dlpack::floating_point, 16}, bfloat16{dlpack::bfloat, 16};
 constexpr Dtype float32{dlpack::floating_point, 32}, float64{dlpack::floating_point, 64};
 
+struct HostView {
+  const void* data;
+  Shape shape, strides;
+};
+
+// Empty unless this is a plain CPU tensor of that type, whose memory holds its values.
+std::optional<HostView> view_on_host(py::handle tensor, Dtype dtype);
+
 // Tensors on one device that all have the type of `like`. It keeps any copies alive.
 class Tensors {
  public:
@@ -96,6 +109,7 @@ class Tensors {
  private:
   dlpack::Description describe(py::handle tensor, const char* name) const;
   void* locate(py::handle tensor, const Shape& shape, const char* name, Shape& strides) const;
+  py::object make_empty(const py::tuple& shape, const py::tuple& strides) const;
   // Takes a contiguous copy unless usable() accepts the strides.
   template <class Usable>
   void* read(py::handle tensor, const Shape& shape, const char* name, Shape& strides,

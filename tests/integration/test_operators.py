@@ -76,7 +76,7 @@ def test_forward_mode_through_the_kernel_operator_raises():
     with forward_ad.dual_level(), torch.no_grad():
         dual = forward_ad.make_dual(call.input.detach(), call.input.detach())
         with pytest.raises(NotImplementedError, match="jvp"):
-            forward(call._replace(input=dual), 0)
+            forward(call.with_tensors((dual, *call.tensors[1:])), 0)
 
 
 @over(DETERMINISTIC | REGULARISED)
