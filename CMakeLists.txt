@@ -61,6 +61,7 @@ endif()
 
 pybind11_add_module(_C
   csrc/bindings/module.cpp
+  csrc/bindings/schedules.cpp
   csrc/bindings/stream.cpp
   csrc/cpu/dispatch.cpp
   csrc/cpu/plan.cpp

@@ -54,17 +54,11 @@ class Schedule:
     def dense(steps: int, batch: int, /) -> Schedule: ...
     @staticmethod
     def from_lengths(steps: int, lengths: Tensor | NDArray[np.int64], /) -> Schedule: ...
-    @staticmethod
-    def from_mask(mask: Tensor, time_major: bool, /) -> Schedule: ...
-    @staticmethod
-    def packed(
-        data: Tensor,
-        batch_sizes: Tensor,
-        sorted_indices: Tensor | None,
-        unsorted_indices: Tensor | None,
-        /,
-    ) -> Schedule: ...
-    def set_resets(self, reset: Tensor, time_major: bool, /) -> None: ...
+
+# `steps` is a pyrnn.steps.Steps, whose tensors are read and checked. None stands for a dense input.
+def make_schedule(
+    input: Tensor, steps: Sequence[object], reads_reset: bool, /
+) -> Schedule | None: ...
 
 # Keeps the tensors, and advances `states` in place.
 class Stream:

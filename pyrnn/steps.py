@@ -59,7 +59,10 @@ class Layout(IntEnum):
 
 
 class Steps(NamedTuple):
-    """`mask` and `reset` are laid out as the input. The last three come from a PackedSequence."""
+    """`mask` and `reset` are laid out as the input. The last three come from a PackedSequence.
+
+    csrc/bindings/schedules.cpp reads the fields by position.
+    """
 
     layout: Layout
     lengths: Tensor | None = None
@@ -76,25 +79,8 @@ class Steps(NamedTuple):
 
     def schedule(self, input: Tensor) -> _C.Schedule | None:
         """Read and check the values. None stands for a dense input."""
-        if self.batch_sizes is not None:
-            self._check_packing(input)
-            return _C.Schedule.packed(
-                input, self.batch_sizes, self.sorted_indices, self.unsorted_indices
-            )
-        if self.lengths is None and self.mask is None and self.reset is None:
-            return None
-        self.check_shapes(input)
-        steps, batch = steps_and_batch(self.layout, input)
-        if self.lengths is not None:
-            schedule = _C.Schedule.from_lengths(steps, self.lengths)
-        elif self.mask is not None:
-            schedule = _C.Schedule.from_mask(self.mask, self.layout == TIME_MAJOR)
-        else:
-            schedule = _C.Schedule.dense(steps, batch)
         # The CUDA kernels read the flags where they lie, so that the host need not wait for them.
-        if self.reset is not None and not cuda.holds(input):
-            schedule.set_resets(self.reset, self.layout == TIME_MAJOR)
-        return schedule
+        return _C.make_schedule(input, self, self.reset is not None and not cuda.holds(input))
 
     def pack(self, data: Tensor) -> PackedSequence:
         """With the input's indices, which the constructor would take a microsecond to revisit."""
@@ -125,6 +111,7 @@ class Steps(NamedTuple):
             if type(counts) is not Tensor or counts.is_meta:
                 return
             if self.lengths is None:
+                self._check_packing(input)
                 self.schedule(input)
             else:
                 steps = steps_and_batch(self.layout, input)[0]
@@ -134,7 +121,7 @@ class Steps(NamedTuple):
         """A PackedSequence may have been put together by hand."""
         if data.dim() != 2:
             raise RuntimeError(f"input must have 2 dimensions, got {data.dim()}")
-        for name in _PACKING_FIELDS:
+        for name in PackedSequence._fields[1:]:
             indices = getattr(self, name)
             if indices is not None and (indices.dim() != 1 or indices.dtype not in _INTEGERS):
                 raise ValueError(
@@ -146,7 +133,6 @@ class Steps(NamedTuple):
 # Reading a member off an enum takes as long as a function call, and a small layer's call is short.
 TIME_MAJOR, BATCH_MAJOR, UNBATCHED, PACKED, STEP, UNBATCHED_STEP = Layout
 DENSE = {layout: Steps(layout) for layout in Layout}
-_PACKING_FIELDS = PackedSequence._fields[1:]
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 

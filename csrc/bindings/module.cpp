@@ -6,8 +6,8 @@
 
 #include "bindings/calls.h"
 #include "bindings/cpu_backend.h"
-#include "bindings/host_table.h"
 #include "bindings/memo.h"
+#include "bindings/schedules.h"
 #include "bindings/stream.h"
 #include "checked.h"
 #include "cpu/kernels.h"
@@ -101,24 +101,8 @@ void bind_stack(py::module_& module) {
 void bind_schedule(py::module_& module) {
   py::class_<Schedule>(module, "Schedule")
       .def_static("dense", &Schedule::dense)
-      .def_static("from_lengths",
-                  [](int64_t steps, py::handle lengths) {
-                    return Schedule::from_lengths(steps, Indices(lengths).entries());
-                  })
-      .def_static("from_mask",
-                  [](py::handle mask, bool time_major) {
-                    const Flags flags(mask, time_major);
-                    return Schedule::from_mask(flags.columns(), flags.rows(), flags.entries());
-                  })
-      .def_static(
-          "packed",
-          [](py::handle data, py::handle batch_sizes, py::handle sorted, py::handle unsorted) {
-            return Schedule::packed(shape_of(data)[0], Indices(batch_sizes).entries(),
-                                    Indices(sorted).entries(), Indices(unsorted).entries());
-          })
-      .def("set_resets", [](Schedule& schedule, py::handle reset, bool time_major) {
-        schedule.set_resets(Flags(reset, time_major).entries());
-      });
+      .def_static("from_lengths", &schedule_from_lengths);
+  bind_directly<make_schedule>(module, "make_schedule");
 }
 
 py::bool_ have_plain_types(const Items& tensors) { return std::ranges::all_of(tensors, is_plain); }

@@ -155,13 +155,18 @@ Schedule Geometry::dense_schedule(Layout layout, py::handle input) {
   return Schedule::dense(size(time_axis(layout)), size(batch_axis(layout)));
 }
 
-Shape Geometry::rows(int64_t width) const {
-  if (schedule_.is_packed()) return {schedule_.rows(), width};
+Shape Geometry::leading_axes() const {
+  if (schedule_.is_packed()) return {schedule_.rows()};
   Shape shape;
   for (int axis = 0; axis < 2; ++axis) {
     if (axis == time_axis_) shape.push(schedule_.steps());
     if (axis == batch_axis_) shape.push(schedule_.batch());
   }
+  return shape;
+}
+
+Shape Geometry::rows(int64_t width) const {
+  Shape shape = leading_axes();
   shape.push(width);
   return shape;
 }

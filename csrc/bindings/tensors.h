@@ -48,6 +48,7 @@ class Geometry {
   static Schedule dense_schedule(Layout layout, py::handle input);
 
   bool has_steps() const { return time_axis_ != absent; }
+  Shape leading_axes() const;
   Shape rows(int64_t width) const;
   Shape state(int64_t streams, int64_t width) const;
   // torch stores an output step by step, whatever the order of its axes.
