@@ -1,5 +1,6 @@
 """LSTMCell, GRUCell and RNNCell: one step a call. Pickled cells refer to this module by name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -65,7 +66,7 @@ class _Cell(VariantModule, nn.RNNCellBase):
         self._variant_parameter_names = tuple(names[0])
 
 
-def _is_ordinary(spec: Spec, weights: list[Tensor]) -> bool:
+def _is_ordinary(spec: Spec, weights: Sequence[Tensor]) -> bool:
     """torch's cells, unlike its layers, also allow a size of zero and a bias set to None."""
     has_biases = weights[-1] is not None and weights[-2] is not None
     return has_biases and spec.input_size > 0 and spec.hidden_size > 0 and spec.mode != "RNN"

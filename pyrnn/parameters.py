@@ -1,7 +1,7 @@
 """Creates, initialises and fetches the parameters of layers and cells."""
 
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter, itemgetter
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +10,12 @@ from pyrnn.spec import Spec, parameter_shapes
 from pyrnn.variants import GRUVariant, LSTMVariant
 
 
-def fetch(module: nn.Module, names: Sequence[str]) -> list[Tensor]:
+def fetch(module: nn.Module, names: Sequence[str]) -> Sequence[Tensor]:
     """The tensors that the names stand for now: weight norm and pruning replace them each call."""
-    registered: Any = module._parameters
-    found = []
-    for name in names:  # before Python 3.12, a comprehension would cost a call
-        found.append(registered[name] if name in registered else getattr(module, name))
-    return found
+    try:
+        return itemgetter(*names)(module._parameters)  # a tuple, as there are at least two
+    except KeyError:
+        return attrgetter(*names)(module)
 
 
 def register_variant(

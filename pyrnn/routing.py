@@ -140,14 +140,19 @@ graph_operator.implement(partial(run, from_graph=True))
 def _run_in_full_precision(backend: Backend, call: Call, dropout: float) -> Sequence[Tensor]:
     """16-bit types are only for storage: states and sums are float32."""
     input = call.input
-    if input.dtype not in _HALF_TYPES and not _is_any_autocast_enabled():
-        return _run_layers(backend, call, dropout)
-    dtype = checks.autocast_dtype(input)
-    if dtype is None and input.dtype not in _HALF_TYPES:
-        return _run_layers(backend, call, dropout)
+    if input.dtype in _HALF_TYPES:
+        return _run_widened(backend, call, dropout, checks.autocast_dtype(input) or input.dtype)
+    if _is_any_autocast_enabled() and (dtype := checks.autocast_dtype(input)):
+        return _run_widened(backend, call, dropout, dtype)
+    return _run_layers(backend, call, dropout)
+
+
+def _run_widened(
+    backend: Backend, call: Call, dropout: float, dtype: torch.dtype
+) -> Sequence[Tensor]:
+    """For results of this 16-bit type."""
     checks.check_types(call)
-    dtype = dtype or input.dtype
-    others = call.tensors[1:]
+    input, others = call.input, call.tensors[1:]
     with torch._C._DisableAutocast():
         if backend in _KERNEL_BACKENDS and cuda.holds(input) and cuda.stores(input.device, dtype):
             # These convert float32 weights as they lay them out, and give float32 gradients.
@@ -163,12 +168,16 @@ def _run_in_full_precision(backend: Backend, call: Call, dropout: float) -> Sequ
 
 def _run_layers(backend: Backend, call: Call, dropout: float) -> Sequence[Tensor]:
     spec = call.spec
-    if not dropout or spec.layers == 1:
-        draws_masks = spec.training and spec.is_regularised
-        return backend(call, noise.draw_seed(call.input) if draws_masks else None)
+    if dropout and spec.layers != 1:
+        return _run_with_dropout(backend, call, dropout)
+    draws_masks = spec.training and spec.is_regularised
+    return backend(call, noise.draw_seed(call.input) if draws_masks else None)
 
-    # One layer at a time, so that dropout draws the masks that torch.nn draws from the same seed.
+
+def _run_with_dropout(backend: Backend, call: Call, dropout: float) -> Sequence[Tensor]:
+    """One layer at a time, so that it draws the masks that torch.nn draws from the same seed."""
     checks.check_states(call)
+    spec = call.spec
     count = len(call.parameters) // spec.layers
     states = [state.chunk(spec.layers) for state in call.states]
     x, finals = call.input, []
