@@ -150,6 +150,22 @@ def test_bad_mask_or_reset(keyword, steps):
         pyrnn.GRU(3, 5)(X, **{keyword: steps})
 
 
+@pytest.mark.parametrize("keyword", ["mask", "reset"])
+@pytest.mark.parametrize(("x", "steps"), [(X[:, :1], STEPS[:, 0]), (X[:, 0], STEPS[:, :1].T)])
+def test_flags_of_one_sequence_with_the_wrong_rank(keyword, x, steps):
+    with pytest.raises(ValueError, match=f"{keyword} must have the input's shape"):
+        pyrnn.GRU(3, 5)(x, **{keyword: steps})
+
+
+@pytest.mark.parametrize("field", PackedSequence._fields[1:])
+@pytest.mark.parametrize(
+    "spoil", [torch.Tensor.bool, torch.Tensor.bfloat16, lambda t: t[None], lambda t: t[0]]
+)
+def test_packed_indices_that_are_no_vector_of_integers(field, spoil):
+    with pytest.raises(ValueError, match=f"{field} must be a 1-D tensor of integers"):
+        pyrnn.GRU(3, 5)(PACKED._replace(**{field: spoil(getattr(PACKED, field))}))
+
+
 def test_lengths_with_mask():
     with pytest.raises(ValueError, match=r"lengths.*mask|mask.*lengths"):
         pyrnn.GRU(3, 5)(X, lengths=[6] * 4, mask=STEPS)
