@@ -75,7 +75,8 @@ target_compile_definitions(_C PRIVATE
 foreach(isa IN LISTS instruction_sets)
   add_library(kernels_${isa} STATIC csrc/cpu/kernels.cpp)
   target_compile_definitions(kernels_${isa} PRIVATE PYRNN_ISA=${isa})
-  target_compile_options(kernels_${isa} PRIVATE ${${isa}_flags})
+  # Packing pointers and sizes into vectors stalls the processor, which has just stored them singly.
+  target_compile_options(kernels_${isa} PRIVATE ${${isa}_flags} -fno-tree-slp-vectorize)
   target_link_libraries(_C PRIVATE kernels_${isa})
 endforeach()
 

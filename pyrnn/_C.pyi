@@ -79,6 +79,7 @@ class Plan:
     team_size: int
     group_rows: int
     chunk_rows: int
+    fold: int
 
 def choose_plan(
     stack: Stack,
@@ -97,6 +98,7 @@ def force_plan(
     team_size: int = ...,
     group_rows: int = ...,
     chunk_rows: int = ...,
+    fold_vectors: int = ...,
 ) -> None: ...
 
 # A tape has a fixed number of elements, plus so many per real step, plus so many per sequence.

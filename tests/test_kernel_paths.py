@@ -39,6 +39,11 @@ WIDE = {
         VARIANTS["full-lstm"].but(hidden=173, steps=3).with_options(num_layers=1, proj_size=0)
     ),
 }
+# Few rows read the weights in place: every height of a tile, and sums that are cut into parts.
+WIDE |= {
+    f"{rows}-rows-in-place": Case("GRU", inputs=inputs, hidden=21, steps=1, batch=rows)
+    for rows, inputs in [*((rows, 203) for rows in range(1, 14)), (7, 2051), (19, 900)]
+}
 PLANS = {
     f"{teams}x{shares}x{size}": {
         "direction_teams": teams,

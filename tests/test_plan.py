@@ -85,3 +85,22 @@ def test_weights_are_divided_until_they_fit_the_cache():
 
 def test_large_weights_are_not_copied_for_many_shares():
     assert plan_for(64, hidden=2048, batch=1024).shares <= 2
+
+
+@pytest.mark.parametrize("threads", [1, 2, 16, 64])
+def test_a_large_batch_of_a_narrow_layer_is_folded_and_still_uses_every_thread(threads):
+    plan = plan_for(threads, hidden=4, batch=1024, steps=2000)
+    assert plan.fold >= 16
+    assert (plan.shares, plan.team_size) == (threads, 1)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"hidden": 4, "batch": 2},
+        {"hidden": 128, "batch": 1024},
+        {"hidden": 4, "batch": 64, "steps": 3000, "lengths": [3000] + [1] * 63},
+    ],
+)
+def test_no_fold_where_it_would_fill_no_more_lanes(shape):
+    assert plan_for(2, **shape).fold == 1

@@ -25,7 +25,7 @@ struct CpuBackend {
 
   template <class T>
   static TapeRates tape_rates(const Stack& stack) {
-    return cpu::kernels_for<T>(stack).tape_rates(stack);
+    return cpu::kernels_for<T>().tape_rates(stack);
   }
 
   // A tape has gaps that nothing writes or reads. An operator's is zeroed, for the tools that
@@ -52,9 +52,9 @@ struct CpuBackend {
     call.threads = threads;
     const py::gil_scoped_release released;
     if constexpr (std::is_same_v<Pass<T, T>, ForwardCall<T>>) {
-      cpu::kernels_for<T>(call.stack).forward(call);
+      cpu::kernels_for<T>().forward(call);
     } else {
-      cpu::kernels_for<T>(call.stack).backward(call);
+      cpu::kernels_for<T>().backward(call);
     }
   }
 

@@ -115,11 +115,13 @@ void bind_planner(py::module_& module) {
       .def_readonly("team_size", &Plan::team_size)
       .def_readonly("group_rows", &Plan::group_rows)
       .def_readonly("chunk_rows", &Plan::chunk_rows)
+      .def_readonly("fold", &Plan::fold)
       .def("__repr__", [](const Plan& plan) {
-        return py::
-            str("Plan(direction_teams={}, shares={}, team_size={}, group_rows={}, chunk_rows={})")
-                .format(plan.direction_teams, plan.shares, plan.team_size, plan.group_rows,
-                        plan.chunk_rows);
+        return py::str(
+                   "Plan(direction_teams={}, shares={}, team_size={}, group_rows={}, "
+                   "chunk_rows={}, fold={})")
+            .format(plan.direction_teams, plan.shares, plan.team_size, plan.group_rows,
+                    plan.chunk_rows, plan.fold);
       });
   module.def(
       "choose_plan",
@@ -135,14 +137,17 @@ void bind_planner(py::module_& module) {
   module.def("force_plan", [] { cpu::forced_plan.reset(); });
   module.def(
       "force_plan",
-      [](int direction_teams, int shares, int team_size, int64_t group_rows, int64_t chunk_rows) {
+      [](int direction_teams, int shares, int team_size, int64_t group_rows, int64_t chunk_rows,
+         int fold_vectors) {
         require<std::invalid_argument>(
-            std::min<int64_t>({direction_teams, shares, team_size, group_rows, chunk_rows}) > 0,
+            std::min<int64_t>(
+                {direction_teams, shares, team_size, group_rows, chunk_rows, fold_vectors + 1}) > 0,
             "a plan's numbers must be positive");
-        cpu::forced_plan = Plan{direction_teams, shares, team_size, group_rows, chunk_rows};
+        cpu::forced_plan =
+            Plan{direction_teams, shares, team_size, group_rows, chunk_rows, fold_vectors};
       },
       "direction_teams"_a = 1, "shares"_a = 1, "team_size"_a = 1, "group_rows"_a = 48,
-      "chunk_rows"_a = 96);
+      "chunk_rows"_a = 96, "fold_vectors"_a = 0);
 }
 
 }  // namespace

@@ -16,9 +16,8 @@ Stream::Stream(const Stack& stack, const py::sequence& parameters, const py::seq
   const Schedule schedule = Schedule::dense(1, batch);
   Arguments given(stack_, Layout::time_major, schedule, states_[0]);
   CpuBackend::typed(given, parameters_, [&]<class T, class>(Tensors& tensors) {
-    Typed<T> typed{given.read_parameters<T>(tensors, parameters_),
-                   {},
-                   cpu::kernels_for<T>(stack).make_stream()};
+    Typed<T> typed{
+        given.read_parameters<T>(tensors, parameters_), {}, cpu::kernels_for<T>().make_stream()};
     std::ranges::transform(given.read_states<T>(tensors, states_), typed.states.begin(),
                            [](const T* state) { return const_cast<T*>(state); });
     typed_ = std::move(typed);

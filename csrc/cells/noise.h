@@ -30,8 +30,8 @@ PYRNN_INLINE uint32_t noise_key(uint32_t seed, uint32_t stream, uint32_t purpose
 }
 
 // Uniform on [0, 2^noise_bits).
-template <class Word>
-PYRNN_INLINE Word noise(uint32_t key, Word unit) {
+template <class Key, class Unit>
+PYRNN_INLINE auto noise(Key key, Unit unit) {
   return scramble(key + unit * golden_ratio) >> (32 - noise_bits);
 }
 

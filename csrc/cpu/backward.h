@@ -24,7 +24,7 @@ struct BackwardBuffers {
 template <class T>
 class BackwardSweep : Sweep<T> {
   using Base = Sweep<T>;
-  using Base::axis, Base::own, Base::parameter, Base::take_rows;
+  using Base::axis, Base::fold, Base::own, Base::parameter, Base::positions, Base::take_rows;
   using Base::chunk_rows, Base::direction, Base::group_rows, Base::input_size, Base::layout;
   using Base::pitch, Base::program, Base::schedule, Base::team;
   using V = Vec<T>;
@@ -39,19 +39,23 @@ class BackwardSweep : Sweep<T> {
         own_inputs_(buffers.d_input.data ? team.slice<T>(input_size) : Range{}),
         grads_(take_rows(group_rows, layout.grad_stride)),
         kept_grads_(take_rows(call.stack.zoneout > 0 ? group_rows : 0, layout.grad_stride)),
-        input_grads_(take_rows(own_inputs_.size() ? chunk_rows : 0, layout.spread(input_size))),
+        folded_inputs_(take_rows(fold > 1 ? chunk_rows : 0, layout.spread(input_size * fold))),
+        input_grads_(
+            take_rows(own_inputs_.size() ? chunk_rows : 0, layout.spread(input_size * fold))),
         sum_grads_(this->take_shared_rows(chunk_rows, layout.sums_stride)),
         chunk_(team.scratch.take<ChunkRow>(chunk_rows)),
-        panel_(team.scratch.take<T>(chunk_rows * panel_width<T>)),
+        panel_(team.scratch.take<T>(chunk_rows * (fold > 1 ? strip_units * fold : panel_width<T>))),
         chunk_totals_(this->take_zeros(this->coefficients_size())),
         totals_(this->take_zeros(this->coefficients_size())),
         input_weights_(parameter(Program::weight_ih), input_size, axis(program.input_result),
-                       this->input_axis(), own_inputs_, this->usage_by_chunks(), team.scratch) {
+                       this->input_axis(), own_inputs_, fold, this->usage_by_chunks(),
+                       team.scratch) {
     for (const Operation& operation : program.operations) {
       if (operation.kind != Operation::product) continue;
       step_weights_.emplace_back(parameter(operation.parameter), operation.operand.units(),
                                  axis(operation.result), axis(operation.operand),
-                                 own(operation.operand), this->usage_by_steps(), team.scratch);
+                                 own(operation.operand), fold, this->usage_by_steps(),
+                                 team.scratch);
     }
     if (this->may_pair())
       paired_sum_grads_ = take_rows(ceil_div(chunk_rows, 2), layout.sums_stride);
@@ -64,12 +68,12 @@ class BackwardSweep : Sweep<T> {
 
   void run() {
     this->for_each_group([this](const Group& group) { run_group(group); });
-    if (first_chunk_) finish_chunk(0);  // writes the zeros of a share without steps
-    const Range units = this->own_hidden();
+    if (first_chunk_) add_parameter_grads(0);  // writes the zeros of a share without steps
     for (const Coefficient& coefficient : program.coefficients) {
       if (T* gradient = buffers_.d_parameters[coefficient.parameter]) {
-        copy(totals_ + program.field_of(coefficient) * pitch + units.begin,
-             gradient + coefficient.block * program.sizes.hidden + units.begin, units.size());
+        this->transfers.sum_over_sequences(totals_ + program.field_of(coefficient) * pitch,
+                                           this->own_hidden(),
+                                           gradient + coefficient.block * program.sizes.hidden);
       }
     }
     T* d_weight_hh = buffers_.d_parameters[Program::weight_hh];
@@ -80,16 +84,10 @@ class BackwardSweep : Sweep<T> {
   struct ChunkRow {
     const T* tape;
     const T* input;
-    T* d_input;
   };
 
   void run_group(const Group& group) {
-    const Range all{0, group.slots.size()};
-    clear(grads_.data, all.size() * grads_.stride);
-    this->for_each_state_part(
-        group, all, [&](int64_t row, size_t state, int64_t offset, int64_t from, int64_t count) {
-          load_padded(call_.d_final[state], from, grads_.row(row) + offset, count);
-        });
+    clear(grads_.data, group.slots.size() * grads_.stride);
     if (replay_) {
       const int64_t interval = this->checkpoint_interval;
       for (int64_t begin = round_up(group.steps(), interval) - interval; begin >= 0;
@@ -102,37 +100,50 @@ class BackwardSweep : Sweep<T> {
       retreat(group, {0, group.steps()},
               {buffers_.tape + last_level * layout.tape_stride, layout.tape_stride});
     }
-    this->for_each_state_part(
-        group, all, [&](int64_t row, size_t state, int64_t offset, int64_t to, int64_t count) {
-          if (call_.d_initial[state])
-            copy(grads_.row(row) + offset, call_.d_initial[state] + to, count);
-        });
+    add_final_grads(group, 0);
+    this->write_states(grads_, group, {0, this->sequences_of(group).slots.size()}, call_.d_initial);
+  }
+
+  // Until its sequence's last step is reached, a lane holds zeros.
+  void add_final_grads(const Group& group, int64_t steps) {
+    this->template read_states<Mode::add>(call_.d_final, group, this->sequences_with(steps, group),
+                                          grads_);
   }
 
   // Goes back through some steps from the level that follows the last of them.
   void retreat(const Group& group, Range steps, Strided<const T> level) {
     for (int64_t step = steps.end - 1; step >= steps.begin;) {
+      const int64_t chunk_end = step + 1;
       int64_t rows = 0;
       for (; step >= steps.begin && rows + group.active(step) <= chunk_rows; --step) {
         level = level.from(-group.level_rows(step), 0);
         run_step(group, step,
                  {level, grads_, sum_grads_.from(rows, 0), this->multipliers(), pitch});
-        ChunkRow* const added = chunk_ + rows;
-        this->for_each_row(buffers_.input, group, step, [&](int64_t row, const T* input) {
-          added[row] = {level.row(row), input, nullptr};
-        });
-        if (own_inputs_.size() > 0) {
-          this->for_each_row(buffers_.d_input, group, step,
-                             [&](int64_t row, T* d_input) { added[row].d_input = d_input; });
-        }
+        add_to_chunk(group, step, level, rows);
         rows += group.active(step);
       }
-      finish_chunk(rows);
+      // The products that do not feed the recurrence, while the chunk is still in the cache.
+      add_parameter_grads(rows);
+      if (own_inputs_.size() > 0) emit_input_grads(group, {step + 1, chunk_end}, rows);
+      team.sync();  // the next chunk overwrites what the others read
     }
+  }
+
+  void add_to_chunk(const Group& group, int64_t step, Strided<const T> level, int64_t first_row) {
+    const auto add = [&](auto inputs, Range rows) {
+      for (int64_t row = 0; row < rows.end; ++row)
+        chunk_[first_row + row] = {level.row(row), inputs.row(row)};
+    };
+    if (fold == 1) return this->at_step(buffers_.input, 0, group, step, add);
+    const Strided<T> inputs = folded_inputs_.from(first_row, 0);
+    this->template read_step<Mode::overwrite>(buffers_.input, 0, group, step, {0, input_size},
+                                              inputs);
+    add(inputs, {0, group.active(step)});
   }
 
   void run_step(const Group& group, int64_t step, const BackwardRows<T>& at) {
     const int64_t rows = group.active(step);
+    add_final_grads(group, step + 1);
     add_output_grads(group, step);
     this->for_zoneout_masks(group, step, [&](int64_t row, int64_t offset, V kept) {
       const V grad = V::load(grads_.row(row) + offset);
@@ -158,7 +169,8 @@ class BackwardSweep : Sweep<T> {
       } else if (operation.kind == Operation::normalise) {
         normalise_backward(operation, layout, at, rows, own(operation.result));
       } else {
-        run_pointwise(this->stack.cell, operation.phase, at, rows, own(operation.result));
+        run_pointwise(this->stack.cell, operation.phase, at, rows,
+                      positions(own(operation.result)));
       }
     }
     add_coefficient_grads(at, rows);
@@ -178,22 +190,15 @@ class BackwardSweep : Sweep<T> {
       const Rows<const T>& output = buffers_.d_outputs[state];
       if (!output.data) continue;
       const Fields& fields = program.states[state];
-      const Range units = own(fields);
-      const Strided<T> grads = grads_.from(0, fields.first * pitch);
-      const int64_t offset = direction * fields.size;
-      this->for_each_row(output, group, step, [&, units](int64_t row, const T* from) {
-        for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
-          const V value =
-              output.broadcast ? V(*from) : V::load(from + offset + unit, units.end - unit);
-          (V::load(grads.row(row) + unit) + value).store(grads.row(row) + unit);
-        }
-      });
+      this->template read_step<Mode::add>(output, output.broadcast ? 0 : direction * fields.size,
+                                          group, step, own(fields),
+                                          grads_.from(0, fields.first * pitch));
     }
   }
 
   void add_kept_grads(int64_t rows) {
     for (int state = 0; state < program.emitted_states; ++state) {
-      const Range units = own(program.states[state]);
+      const Range units = positions(own(program.states[state]));
       const int64_t offset = program.states[state].first * pitch + units.begin;
       for (int64_t row = 0; row < rows; ++row) {
         add(kept_grads_.row(row) + offset, grads_.row(row) + offset, units.size());
@@ -202,7 +207,7 @@ class BackwardSweep : Sweep<T> {
   }
 
   void add_coefficient_grads(const BackwardRows<T>& at, int64_t rows) {
-    const Range units = this->own_hidden();
+    const Range units = positions(this->own_hidden());
     uint64_t done = 0;  // two biases of one sum share a field
     for (const Coefficient& coefficient : program.coefficients) {
       const int field = program.field_of(coefficient);
@@ -212,20 +217,25 @@ class BackwardSweep : Sweep<T> {
       const Strided<const T> d_sum = at.sum_grads.from(0, coefficient.sum * pitch);
       const bool bias = coefficient.factor == absent;
       const Strided<const T> factor = at.tape.from(0, bias ? 0 : coefficient.factor * pitch);
-      for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
-        V total = V::load(totals + unit);
+      const auto add_terms = [&]<int count>(int64_t unit) PYRNN_LAMBDA {
+        using Values = Bundle<T, count>;
+        Values total = Values::load(totals + unit, V::lanes);
         for (int64_t row = 0; row < rows; ++row) {
-          const V term = V::load(d_sum.row(row) + unit);
-          total = bias ? total + term : multiply_add(term, V::load(factor.row(row) + unit), total);
+          const Values term = Values::load(d_sum.row(row) + unit, V::lanes);
+          total = bias ? total + term
+                       : multiply_add(term, Values::load(factor.row(row) + unit, V::lanes), total);
         }
-        total.store(totals + unit);
-      }
+        total.store(totals + unit, V::lanes);
+      };
+      int64_t unit = units.begin;
+      for (; unit + 3 * V::lanes < units.end; unit += 4 * V::lanes)
+        add_terms.template operator()<4>(unit);
+      for (; unit < units.end; unit += V::lanes) add_terms.template operator()<1>(unit);
     }
   }
 
-  // The products that do not feed the recurrence, while the chunk is still in the cache. Summing
-  // chunk by chunk also keeps the rounding error of a long sequence small.
-  void finish_chunk(int64_t rows) {
+  // Summing chunk by chunk keeps the rounding error of a long sequence small.
+  void add_parameter_grads(int64_t rows) {
     const Fields& input_result = program.input_result;
     add_weight_grad(Program::weight_ih, input_result, this->input_axis(), &ChunkRow::input, 0,
                     rows);
@@ -237,18 +247,20 @@ class BackwardSweep : Sweep<T> {
     first_chunk_ = false;
     add(chunk_totals_, totals_, this->coefficients_size());
     clear(chunk_totals_, this->coefficients_size());
+  }
 
-    if (rows > 0 && own_inputs_.size() > 0) {
-      input_weights_.multiply(sum_grads_.from(0, input_result.first * pitch), rows, {},
-                              input_grads_);
-      for (int64_t row = 0; row < rows; ++row) {
-        const T* from = input_grads_.row(row) + own_inputs_.begin;
-        T* to = chunk_[row].d_input + own_inputs_.begin;
-        buffers_.adds_to_d_input ? add(from, to, own_inputs_.size())
-                                 : copy(from, to, own_inputs_.size());
-      }
+  // The chunk holds these steps, the last one first.
+  void emit_input_grads(const Group& group, Range steps, int64_t rows) {
+    input_weights_.multiply(sum_grads_.from(0, program.input_result.first * pitch), rows, {},
+                            input_grads_);
+    Strided<const T> from = input_grads_;
+    for (int64_t step = steps.end - 1; step >= steps.begin; --step) {
+      buffers_.adds_to_d_input ? this->template write_step<Mode::add>(
+                                     from, group, step, own_inputs_, buffers_.d_input, 0)
+                               : this->template write_step<Mode::overwrite>(
+                                     from, group, step, own_inputs_, buffers_.d_input, 0);
+      from = from.from(group.active(step), 0);
     }
-    team.sync();  // the next chunk overwrites what the others read
   }
 
   // gradient[own rows] += sum_grads[result]^T * operand
@@ -259,6 +271,10 @@ class BackwardSweep : Sweep<T> {
     if (!gradient.data || units.size() == 0) return;
     const auto operand_row = [&](int64_t row) { return chunk_[row].*source + offset; };
     const Strided<const T> d_sums = sum_grads_.from(0, result.first * pitch + units.begin);
+    if (fold > 1) {
+      return add_folded_outer_products<T>(gradient, !first_chunk_, axis(result), d_sums, operand,
+                                          operand_row, rows, fold, panel_);
+    }
     if constexpr (has_pairs<T>) {
       if (paired_sum_grads_.data && repays_pairing(rows, operand.size)) {
         for (int j = 0; j < result.count; ++j) {
@@ -286,7 +302,7 @@ class BackwardSweep : Sweep<T> {
                     panel_, width);
         } else {
           for (int64_t row = 0; row < rows; ++row)
-            load_padded(operand_row(row), first, panel_ + row * width, columns.size());
+            copy_padded(operand_row(row) + first, panel_ + row * width, columns.size());
         }
         for (int j = 0; j < result.count; ++j) {
           const Strided<T> part = gradient.from(axis(result).index(j, units.begin),
@@ -307,8 +323,8 @@ class BackwardSweep : Sweep<T> {
   const BackwardBuffers<T> buffers_;
   const bool wants_initial_;
   const Range own_inputs_;
-  const Strided<T> grads_, kept_grads_;       // of one group's operand fields
-  const Strided<T> input_grads_, sum_grads_;  // of one chunk
+  const Strided<T> grads_, kept_grads_;                       // of one group's operand fields
+  const Strided<T> folded_inputs_, input_grads_, sum_grads_;  // of one chunk
   ChunkRow* const chunk_;
   T* const panel_;
   Strided<T> paired_sum_grads_;

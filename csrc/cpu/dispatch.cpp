@@ -42,12 +42,6 @@ std::vector<const Kernels*> runnable() {
 }
 
 const Kernels* selected = runnable().back();
-// Takes over the layers that would leave half of each of the selected set's vectors empty.
-#ifdef __x86_64__
-const Kernels* narrower = selected == &avx512::table ? &avx2::table : nullptr;
-#else
-const Kernels* narrower = nullptr;
-#endif
 
 }  // namespace
 
@@ -62,7 +56,7 @@ void select_isa(const std::string& name) {
   for (const Kernels* table : runnable()) {
     if (name == table->isa) {
       selected = table;
-      narrower = nullptr;
+
       return;
     }
     choices += (choices.empty() ? "" : ", ") + std::string(table->isa);
@@ -72,13 +66,6 @@ void select_isa(const std::string& name) {
 }
 
 const Kernels& kernels() { return *selected; }
-
-const Kernels& kernels_for(const Stack& stack, int element_bytes) {
-  constexpr int64_t narrow_bytes = 32, most_input_vectors = 4;
-  const bool narrow = stack.program.sizes.hidden * element_bytes <= narrow_bytes &&
-                      stack.input_size * element_bytes <= most_input_vectors * narrow_bytes;
-  return narrow && narrower ? *narrower : *selected;
-}
 
 double measure_fma_peak(int threads) {
   constexpr int attempts = 20;

@@ -19,7 +19,7 @@ struct ForwardWeights {
 template <class T>
 class ForwardSweep : Sweep<T> {
   using Base = Sweep<T>;
-  using Base::axis, Base::own, Base::parameter;
+  using Base::axis, Base::fold, Base::own, Base::parameter, Base::positions;
   using Base::chunk_rows, Base::direction, Base::group_rows, Base::input_size, Base::layout;
   using Base::pitch, Base::program, Base::schedule, Base::sums_pitch, Base::team;
   using V = Vec<T>;
@@ -30,10 +30,14 @@ class ForwardSweep : Sweep<T> {
                Rows<const T> input, ForwardWeights<T>& weights)
       : Base(call, plan, assignment, team, pads_sums(call.stack.program, team)),
         input_(input),
-        inputs_(this->take_rows(chunk_rows, layout.spread(input_size))),
+        // Folded rows are wide, and their weights too few to be worth using on many at a time.
+        rows_ahead_(fold > 1 ? group_rows : chunk_rows),
+        folded_inputs_(
+            this->take_rows(fold > 1 ? rows_ahead_ : 0, layout.spread(input_size * fold))),
+        input_offsets_(team.scratch.take<int64_t>(rows_ahead_)),
         // Only a normalisation reads another thread's sums.
-        sums_(program.normalisations ? this->take_shared_rows(chunk_rows, layout.sums_stride)
-                                     : this->take_rows(chunk_rows, layout.sums_stride)),
+        sums_(program.normalisations ? this->take_shared_rows(rows_ahead_, layout.sums_stride)
+                                     : this->take_rows(rows_ahead_, layout.sums_stride)),
         weights_(weights.matrices) {
     if (weights.team_size != team.size) lay_out(weights);
   }
@@ -49,7 +53,7 @@ class ForwardSweep : Sweep<T> {
       if (group.slots.begin != this->slots.begin) team.sync();  // the levels may be reused
       const auto visit_level = [&](int64_t steps, Strided<T> level) {
         if (steps > 0) emit_outputs(group, steps - 1, level, outputs);
-        store_final_states(group, steps, level, call.final);
+        this->write_states(level, group, this->sequences_with(steps, group), call.final);
         if (checkpoints && steps % this->checkpoint_interval == 0) {
           for_each_checkpoint_part(group, steps,
                                    [&](int64_t row, int64_t offset, int64_t to, int64_t count) {
@@ -69,7 +73,7 @@ class ForwardSweep : Sweep<T> {
   Strided<T> replay(const Group& group, Range steps, const T* checkpoints, Strided<T> levels) {
     for_each_checkpoint_part(group, steps.begin,
                              [&](int64_t row, int64_t offset, int64_t from, int64_t count) {
-                               load_padded(checkpoints, from, levels.row(row) + offset, count);
+                               copy_padded(checkpoints + from, levels.row(row) + offset, count);
                              });
     return advance(group, steps, levels, true, [](int64_t, Strided<T>) {});
   }
@@ -88,7 +92,7 @@ class ForwardSweep : Sweep<T> {
     Scratch& memory = weights.lasting_memory ? *weights.lasting_memory : team.scratch;
     const auto add = [&](int index, const Axis& operand, const Fields& result, Usage usage) {
       weights_.emplace_back(parameter(index), operand.units(), operand, Axis(result, sums_pitch),
-                            own(result), weights.lasting_memory ? Usage::unbounded() : usage,
+                            own(result), fold, weights.lasting_memory ? Usage::unbounded() : usage,
                             memory);
     };
     weights.team_size = 0;
@@ -107,14 +111,17 @@ class ForwardSweep : Sweep<T> {
   template <class Visit>
   Strided<T> advance(const Group& group, Range steps, const Strided<T> first, bool keeps_levels,
                      Visit visit_level) {
+    const bool saves = keeps_levels || std::ranges::count(program.operations, Operation::pointwise,
+                                                          &Operation::kind) > 1;
     Strided<T> level = first;
     for (int64_t step = steps.begin; step < steps.end;) {
       const int64_t chunk_end = start_sums(group, {step, steps.end});
       for (Strided<T> sums = sums_; step < chunk_end; ++step) {
         const Strided<T> next = keeps_levels ? level.from(group.level_rows(step), 0)
                                              : first.from(step % 2 ? 0 : group_rows, 0);
-        run_step(group, step, {level, next, sums, this->multipliers(), pitch, sums_pitch},
+        run_step(group, step, {level, next, sums, this->multipliers(), pitch, sums_pitch, saves},
                  this->tape_to_fetch(next, keeps_levels ? group.active(step) : 0));
+        if (keeps_levels && fold > 1) clear_idle_lanes(group, step, level);
         visit_level(step + 1, next);
         sums = sums.from(group.active(step), 0);
         level = next;
@@ -127,21 +134,32 @@ class ForwardSweep : Sweep<T> {
   // step after them.
   int64_t start_sums(const Group& group, Range steps) {
     int64_t rows = 0, step = steps.begin;
-    for (; step < steps.end && rows + group.active(step) <= chunk_rows; ++step) {
-      this->for_each_row(input_, group, step, [&](int64_t row, const T* input) {
-        load_padded(input, 0, inputs_.row(rows + row), input_size);
-      });
+    for (; step < steps.end && rows + group.active(step) <= rows_ahead_; ++step) {
+      find_inputs(group, step, rows);
       rows += group.active(step);
     }
     if (program.normalisations) team.sync();
     const Fields& result = program.input_result;
     const int64_t offset = result.first * sums_pitch;
-    weights_[0].multiply(inputs_, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
+    const Listed<T> inputs = fold > 1 ? folded_inputs_ : Listed<T>(input_.data, 0, input_offsets_);
+    weights_[0].multiply(inputs, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
     // In this order, whatever runs over into the next field is overwritten.
     for (int field = 0; field < program.sum_fields; ++field) {
       if (!result.holds(field)) start_from_bias(field, rows);
     }
     return step;
+  }
+
+  // Unless they have to be folded, they are read where they lie.
+  void find_inputs(const Group& group, int64_t step, int64_t first_row) {
+    if (fold > 1) {
+      return this->template read_step<Mode::overwrite>(input_, 0, group, step, {0, input_size},
+                                                       folded_inputs_.from(first_row, 0));
+    }
+    this->at_step(input_, 0, group, step, [&](auto inputs, Range active) {
+      for (int64_t row = 0; row < active.end; ++row)
+        input_offsets_[first_row + row] = inputs.row(row) - input_.data;
+    });
   }
 
   void start_from_bias(int field, int64_t rows) {
@@ -151,6 +169,7 @@ class ForwardSweep : Sweep<T> {
         units = own(operation.result);
       }
     }
+    units = positions(units);
     const T* bias = this->biases() + field * sums_pitch;
     const Strided<T> sums = sums_.from(0, field * sums_pitch);
     for (int64_t row = 0; row < rows; ++row) {
@@ -172,7 +191,7 @@ class ForwardSweep : Sweep<T> {
     Operation::Kind previous = Operation::pointwise;
     for (const Operation& operation : program.operations) {
       this->sync_before(operation, previous);
-      const Range units = own(operation.result);
+      const Range units = positions(own(operation.result));
       if (operation.kind == Operation::product) {
         const Strided<T> result = at.sums.from(0, operation.result.first * sums_pitch);
         (weights++)->multiply(at.tape.from(0, operation.operand.first * pitch), rows, result,
@@ -195,49 +214,50 @@ class ForwardSweep : Sweep<T> {
     for (int state = 0; state < program.emitted_states; ++state) {
       if (!outputs[state].data) continue;
       const Fields& fields = program.states[state];
-      const Range units = own(fields);
-      const Strided<const T> from = level.from(0, fields.first * pitch + units.begin);
-      const int64_t offset = direction * fields.size + units.begin;
-      this->for_each_row(outputs[state], group, step, [&](int64_t row, T* output) {
-        copy(from.row(row), output + offset, units.size());
-      });
+      this->template write_step<Mode::overwrite>(level.from(0, fields.first * pitch), group, step,
+                                                 own(fields), outputs[state],
+                                                 direction * fields.size);
     }
   }
 
-  void load_initial_states(const Group& group, const States<const T>& initial, Strided<T> level) {
-    this->for_each_state_part(
-        group, {0, group.slots.size()},
-        [&](int64_t row, size_t state, int64_t offset, int64_t from, int64_t count) {
-          load_padded(initial[state], from, level.row(row) + offset, count);
-        });
+  // Backward sums over all lanes, and those of no sequence then add exact zeros.
+  void clear_idle_lanes(const Group& group, int64_t step, Strided<T> level) {
+    const Range idle{this->sequences_of(group).active(step), group.active(step) * fold};
+    if (idle.size() > 0)
+      this->transfers.clear_sequences(level, idle, {0, program.tape_fields * program.sizes.hidden});
   }
 
-  // For the sequences that have exactly `steps` real steps.
-  void store_final_states(const Group& group, int64_t steps, Strided<const T> level,
-                          const States<T>& final) {
-    this->for_each_state_part(
-        group, {group.active(steps), group.level_rows(steps)},
-        [&](int64_t row, size_t state, int64_t offset, int64_t to, int64_t count) {
-          copy(level.row(row) + offset, final[state] + to, count);
-        });
+  void load_initial_states(const Group& group, const States<const T>& initial, Strided<T> level) {
+    this->for_each_state_field([&](size_t state, int, int64_t offset, Range units) {
+      const Range own = positions(units);
+      for (int64_t row = 0; !initial[state] && row < group.slots.size(); ++row)
+        clear(level.row(row) + offset + own.begin, round_up(own.size(), V::lanes));
+    });
+    this->template read_states<Mode::overwrite>(initial, group,
+                                                {0, this->sequences_of(group).slots.size()}, level);
   }
 
   // visit(row, offset in the row, offset among the checkpoints, count), for the states before a
   // step.
   template <class Visit>
   void for_each_checkpoint_part(const Group& group, int64_t step, Visit visit) {
-    const int64_t stride = Checkpoints<T>::stride(program),
+    const int64_t stride = Checkpoints<T>::stride(program, fold),
                   index = step / this->checkpoint_interval;
-    this->for_each_state_part(group, {0, group.active(step)},
-                              [&](int64_t row, size_t, int64_t offset, int64_t, int64_t count) {
-                                const int64_t checkpoint =
-                                    Checkpoints<T>::row(schedule, group.slots.begin + row, index);
-                                visit(row, offset, checkpoint * stride + offset, count);
-                              });
+    this->for_each_state_field([&](size_t, int, int64_t field, Range units) {
+      const Range own = positions(units);
+      for (int64_t row = 0, active = group.active(step); row < active; ++row) {
+        const int64_t checkpoint = Checkpoints<T>::row(schedule, group.slots.begin + row, index);
+        visit(row, field + own.begin, checkpoint * stride + field + own.begin, own.size());
+      }
+    });
   }
 
   const Rows<const T> input_;
-  const Strided<T> inputs_, sums_;  // of one chunk
+  const int64_t rows_ahead_;
+  // Of one chunk.
+  const Strided<T> folded_inputs_;
+  int64_t* const input_offsets_;
+  const Strided<T> sums_;
   std::vector<Weights<T, true>>& weights_;
 };
 

@@ -40,16 +40,13 @@ std::vector<std::string> available_isas();
 // Throws std::invalid_argument for one that is not available.
 void select_isa(const std::string& name);
 const Kernels& kernels();
-// The same or, for a very narrow layer and unless select_isa was called, those of shorter vectors.
-const Kernels& kernels_for(const Stack& stack, int element_bytes);
 
 template <class T>
-const TypedKernels<T>& kernels_for(const Stack& stack) {
-  const Kernels& chosen = kernels_for(stack, sizeof(T));
+const TypedKernels<T>& kernels_for() {
   if constexpr (std::is_same_v<T, float>)
-    return chosen.float32;
+    return kernels().float32;
   else
-    return chosen.float64;
+    return kernels().float64;
 }
 
 // The most float32 GFLOP/s that the selected instruction set reaches on this many threads.

@@ -8,8 +8,11 @@ namespace pyrnn::cpu::PYRNN_ISA {
 
 template <class T>
 Plan plan_for(const Call<T>& call, int threads, Purpose purpose) {
-  return choose_plan(call.stack, call.schedule,
-                     {threads, vector_bytes, sizeof(T), core_cache_bytes()}, purpose);
+  const Machine machine{threads, vector_bytes, sizeof(T), core_cache_bytes(), panel_vectors};
+  Plan plan = choose_plan(call.stack, call.schedule, machine, purpose);
+  if (purpose != Purpose::training || TapeLayout<T>::has_room(call.stack, call.schedule, plan))
+    return plan;
+  return choose_plan(call.stack, call.schedule, machine, purpose, false);
 }
 
 // visit(share, assignment) for each sweep of a layer that falls to this thread's team.
@@ -20,8 +23,8 @@ void for_each_assignment(const Call<T>& call, const Plan& plan, const Worker& wo
     const int share = plan.share_of(team);
     const Range directions = plan.directions_of(team, call.stack.directions);
     for (int64_t direction = directions.begin; direction < directions.end; ++direction) {
-      visit(share,
-            Assignment{layer, static_cast<int>(direction), plan.slots_of(share, call.schedule)});
+      visit(share, Assignment{layer, static_cast<int>(direction),
+                              plan.slots_of(share, plan.of_rows(call.schedule))});
     }
   }
 }
@@ -51,7 +54,7 @@ std::array<Rows<T>, 2> take_layer_buffers(const Call<T>& call, Scratch& scratch)
 template <class T, class KeptWeights>
 void run_forward(const ForwardCall<T>& call, const Plan& plan, KeptWeights kept_weights) {
   const Stack& stack = call.stack;
-  const TapeLayout<T> tape(stack, call.schedule);
+  const TapeLayout<T> tape(stack, call.schedule, plan);
   Scratch& scratch = Scratch::of_this_thread();
   const Scratch::Scope scope(scratch);
   const auto between = call.tape ? std::array<Rows<T>, 2>{} : take_layer_buffers(call, scratch);
@@ -65,7 +68,8 @@ void run_forward(const ForwardCall<T>& call, const Plan& plan, KeptWeights kept_
                        ? Rows<T>::compact_rows(call.tape + tape.output(layer), stack.output_size())
                        : between[layer % 2]};
       }
-      if (layer > 0) worker.everyone.sync();
+      // A team has met at the end of its sweep.
+      if (layer > 0 && worker.everyone.size > worker.team.size) worker.everyone.sync();
       for_each_assignment(call, plan, worker, layer, [&](int, const Assignment& assignment) {
         const int stream = layer * stack.directions + assignment.direction;
         ForwardWeights<T> fresh;
@@ -157,7 +161,7 @@ void backward(const BackwardCall<T>& call) {
   const T planned_threads = call.tape[0];
   require(planned_threads >= 1 && planned_threads <= 1 << 16, "the saved activations are corrupt");
   const Plan plan = plan_for(call, static_cast<int>(planned_threads), Purpose::training);
-  const TapeLayout<T> tape(stack, schedule);
+  const TapeLayout<T> tape(stack, schedule, plan);
   Scratch& scratch = Scratch::of_this_thread();
   const Scratch::Scope scope(scratch);
   const std::array<Rows<T>, 2> between = take_layer_buffers(call, scratch);

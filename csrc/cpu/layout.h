@@ -3,6 +3,7 @@
 
 #include "call.h"
 #include "checked.h"
+#include "cpu/plan.h"
 #include "cpu/vector.h"
 #include "range.h"
 
@@ -14,8 +15,8 @@ template <class T>
 struct RowLayout {
   static constexpr int64_t line = cache_line / sizeof(T);
 
-  explicit RowLayout(const Program& program)
-      : pitch(round_up(program.sizes.hidden, lanes<T>)),
+  RowLayout(const Program& program, int64_t fold)
+      : pitch(round_up(program.sizes.hidden * fold, lanes<T>)),
         statistics(program.tape_fields * pitch),
         tape_stride(tape_stride_for(statistics + program.normalisations)),
         sums_stride(spread(program.sum_fields * pitch)),
@@ -37,14 +38,30 @@ struct RowLayout {
   }
 };
 
+// One side of a weight matrix, and where it lies in the rows that it multiplies or produces: in
+// blocks of `size` units that start `pitch` apart.
+struct Axis {
+  Axis(const Fields& fields, int64_t pitch)
+      : blocks(fields.count), size(fields.size), pitch(pitch), order(fields.order) {}
+
+  int64_t units() const { return blocks * size; }
+  // The position in the parameter.
+  int64_t index(int64_t block, int64_t unit) const { return order[block] * size + unit; }
+
+  int blocks;
+  int64_t size, pitch;
+  std::array<int, max_blocks> order;
+};
+
 // With `recompute`, the tape keeps a sequence's states only before every so many steps.
 template <class T>
 struct Checkpoints {
   static constexpr int64_t shortest_interval = 16;
 
-  static int64_t stride(const Program& program) {
+  static int64_t stride(const Program& program, int64_t fold) {
     const Fields& last = program.states.back();
-    return round_up((last.first + last.count) * RowLayout<T>(program).pitch, shortest_interval);
+    return round_up((last.first + last.count) * RowLayout<T>(program, fold).pitch,
+                    shortest_interval);
   }
   // Leaves room for a sequence's length / shortest_interval + 1 checkpoints.
   static int64_t row(const Schedule& schedule, int64_t slot, int64_t index) {
@@ -58,15 +75,20 @@ template <class T>
 class TapeLayout {
  public:
   static TapeRates rates(const Stack& stack) {
-    const TapeRates stream = stream_rates(stack);
+    const TapeRates stream = stream_rates(stack, 1);
     const int64_t streams = int64_t{stack.layers} * stack.directions;
     return {header + streams * stream.fixed,
             checked_size({streams, stream.per_row}) + (stack.layers - 1) * stack.output_size(),
             checked_size({streams, stream.per_sequence})};
   }
 
-  TapeLayout(const Stack& stack, const Schedule& schedule)
-      : stream_size_(stream_rates(stack).elements(schedule) / header * header),
+  // The rates do not depend on the plan, so folded rows must make do with the room of plain ones.
+  static bool has_room(const Stack& stack, const Schedule& schedule, const Plan& plan) {
+    return plan.fold == 1 || stream_size(stack, schedule, plan) <= stream_size(stack, schedule, {});
+  }
+
+  TapeLayout(const Stack& stack, const Schedule& schedule, const Plan& plan)
+      : stream_size_(stream_size(stack, schedule, plan)),
         output_size_(schedule.rows() * stack.output_size()),
         outputs_(stream(stack.layers * stack.directions)) {}
 
@@ -77,13 +99,17 @@ class TapeLayout {
   // One cache line, which holds the thread count that forward planned for.
   static constexpr int64_t header = RowLayout<T>::line;
 
+  static int64_t stream_size(const Stack& stack, const Schedule& schedule, const Plan& plan) {
+    return stream_rates(stack, plan.fold).elements(plan.of_rows(schedule)) / header * header;
+  }
+
   // The fixed part is room to start each stream on a cache line.
-  static TapeRates stream_rates(const Stack& stack) {
+  static TapeRates stream_rates(const Stack& stack, int64_t fold) {
     if (!stack.recompute) {
-      const int64_t stride = RowLayout<T>(stack.program).tape_stride;
+      const int64_t stride = RowLayout<T>(stack.program, fold).tape_stride;
       return {header, stride, stride};
     }
-    const int64_t stride = Checkpoints<T>::stride(stack.program);
+    const int64_t stride = Checkpoints<T>::stride(stack.program, fold);
     return {header, stride / Checkpoints<T>::shortest_interval, stride};
   }
 

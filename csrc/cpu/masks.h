@@ -6,6 +6,12 @@
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
+// first, first + 1, ...
+template <class T>
+PYRNN_INLINE auto words_from(int64_t first) {
+  return Vec<T>::template lane_numbers<uint32_t>() + static_cast<uint32_t>(first);
+}
+
 template <class T>
 class RandomMask {
   using V = Vec<T>;
@@ -16,11 +22,12 @@ class RandomMask {
         happens_(values.happens),
         otherwise_(values.otherwise) {}
 
-  PYRNN_INLINE V operator()(uint32_t key, int64_t first_unit) const {
+  // Either of these may be one word, or a vector of them.
+  template <class Key, class Unit>
+  PYRNN_INLINE V operator()(Key key, Unit unit) const {
     if (threshold_ == 0) return otherwise_;
     using Signed = typename RawVector<int32_t, V::lanes>::type;
-    const auto units = V::template lane_numbers<uint32_t>() + static_cast<uint32_t>(first_unit);
-    const V drawn = __builtin_convertvector(Signed(noise(key, units)), typename V::Raw);
+    const V drawn = __builtin_convertvector(Signed(noise(key, unit)), typename V::Raw);
     return select(drawn < threshold_, V(happens_), V(otherwise_));
   }
 

@@ -14,11 +14,15 @@ constexpr double multiply_adds_per_cycle = 1.8;   // vectors
 constexpr double own_cache_bytes_per_cycle = 48;  // streaming weights
 constexpr double shared_cache_bytes_per_cycle = 20;
 constexpr double lay_out_bytes_per_cycle = 10;
-constexpr double pointwise_cycles = 15;  // per vector of sums
+constexpr double pointwise_cycles = 15;               // per vector of sums
+constexpr double row_cycles = 15, step_cycles = 150;  // of the loops themselves
+constexpr double transposing_cycles = 5;              // per vector
 constexpr double barrier_cycles = 300, barrier_cycles_per_member = 50;
 // Of state that another core wrote: about 15 where the cores share a cache, 100 where they do not.
 constexpr double exchange_cycles_per_line = 40;
 constexpr double wake_cycles = 8000;  // for the pool
+
+constexpr int64_t most_folded_units = 64;
 
 // Each share lays out its own weights and sums its own gradients.
 constexpr double most_bytes_of_copies = 256 << 20;
@@ -27,23 +31,31 @@ constexpr double most_bytes_of_copies = 256 << 20;
 struct Load {
   double input_weight_bytes = 0, recurrent_weight_bytes = 0, sum_vectors = 0;
   double barriers = 0, exchanged_lines = 0;
+  double uses_of_weight = 1;  // by one row
+  double transfer_cycles = 0;
 };
 
-Load load_of_member(const Stack& stack, const Machine& machine, int team_size) {
+Load load_of_member(const Stack& stack, const Machine& machine, int team_size, int64_t fold) {
   const Program& program = stack.program;
   const auto own_bytes = [&](const Fields& fields) {
     const int64_t bytes = fields.size * machine.element_bytes;
+    if (fold > 1) return static_cast<double>(fields.count * bytes);
     const int64_t own = Range{0, bytes}.part(0, team_size, cache_line).size();
     return static_cast<double>(fields.count * round_up(own, machine.vector_bytes));
   };
   Load load;
   const double inputs = stack.input_size + (stack.layers - 1.0) * stack.output_size();
+  // A tile of one vector is bound by its loads.
+  load.uses_of_weight = fold * (fold * machine.element_bytes == machine.vector_bytes ? 1.3 : 1);
+  const double moved_vectors = (inputs / stack.layers + program.sizes.output) * fold *
+                               machine.element_bytes / machine.vector_bytes;
+  load.transfer_cycles = fold > 1 ? transposing_cycles * moved_vectors + fold : row_cycles;
   load.input_weight_bytes = inputs / stack.layers * own_bytes(program.input_result);
   Operation::Kind previous = Operation::pointwise;
   for (const Operation& operation : program.operations) {
     const bool waits = std::exchange(previous, operation.kind) != operation.kind;
     if (operation.kind == Operation::pointwise) continue;
-    load.sum_vectors += own_bytes(operation.result) / machine.vector_bytes;
+    load.sum_vectors += fold * own_bytes(operation.result) / machine.vector_bytes;
     if (operation.kind == Operation::product) {
       load.recurrent_weight_bytes += operation.operand.units() * own_bytes(operation.result);
     }
@@ -59,6 +71,14 @@ Load load_of_member(const Stack& stack, const Machine& machine, int team_size) {
 }
 
 void fit_to_cache(Plan& plan, const Load& load, const Schedule& schedule, const Machine& machine) {
+  if (plan.fold > 1) {
+    constexpr double sum_bytes_of_a_step = 12 << 10;
+    constexpr int64_t sequences_of_a_chunk = 512;
+    plan.group_rows =
+        std::max<int64_t>(1, sum_bytes_of_a_step / (load.sum_vectors * machine.vector_bytes));
+    plan.chunk_rows = sequences_of_a_chunk / plan.fold;
+    return;
+  }
   // Weights that come from beyond the core's cache are worth using on more rows at a time.
   const bool cached =
       load.input_weight_bytes + load.recurrent_weight_bytes <= machine.cache_bytes / 2;
@@ -71,7 +91,8 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
                        const Schedule& schedule, const Machine& machine, Purpose purpose) {
   const bool with_backward = purpose == Purpose::training;
   const double passes = with_backward ? 2 : 1;
-  const double cycles_per_byte = 1 / (multiply_adds_per_cycle * machine.vector_bytes);
+  const double cycles_per_byte =
+      load.uses_of_weight / (multiply_adds_per_cycle * machine.vector_bytes);
   const double weight_bytes = load.input_weight_bytes + load.recurrent_weight_bytes;
   const auto cycles_to_read = [&](double bytes, double working_set) {
     const double cached = std::min(1.0, 0.75 * machine.cache_bytes / working_set);
@@ -96,16 +117,73 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
         purpose == Purpose::streaming || rows <= 8 ? 0 : weight_bytes / lay_out_bytes_per_cycle;
     const double pass =
         recurrent + first_read_cycles - stream_cycles + lay_out +
-        steps * load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size) +
+        steps * (step_cycles +
+                 load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size)) +
         rows * (load.input_weight_bytes * cycles_per_byte + load.sum_vectors * pointwise_cycles +
-                load.exchanged_lines * exchange_cycles_per_line);
+                load.exchanged_lines * exchange_cycles_per_line + load.transfer_cycles);
     slowest =
         std::max(slowest, passes * pass + with_backward * rows * weight_bytes * cycles_per_byte);
+  }
+  if (plan.direction_teams == 2) {
+    // The directions write to the same cache lines of the output, and sum the input's gradient.
+    const double sequence_bytes = with_backward * (stack.input_size + 0.0) * machine.element_bytes;
+    const double shared_lines =
+        std::min(1.0, 2.0 * stack.program.sizes.output * machine.element_bytes / cache_line);
+    slowest += schedule.rows() * plan.fold / plan.shares *
+               (shared_lines * exchange_cycles_per_line / 4 +
+                sequence_bytes / shared_cache_bytes_per_cycle);
   }
   if (with_backward && plan.shares > 1) slowest += 2 * weight_bytes / lay_out_bytes_per_cycle;
   const bool parallel = plan.teams() * plan.team_size > 1;
   return slowest * stack.layers * (stack.directions / plan.direction_teams) +
          parallel * passes * wake_cycles;
+}
+
+// The widest fold, of up to a panel's vectors, that leaves few lanes and no thread idle; or 1.
+int64_t fold_to_try(const Stack& stack, const Schedule& schedule, const Machine& machine) {
+  const int64_t lanes = machine.vector_bytes / machine.element_bytes;
+  if (schedule.batch() < lanes / 2 || stack.program.sizes.hidden > most_folded_units) return 1;
+  const int64_t per_thread =
+      ceil_div(schedule.batch(), ceil_div(machine.threads, stack.directions));
+  int64_t fold = lanes * machine.panel_vectors;
+  while (fold > lanes && round_up(per_thread, fold) > 1.15 * round_up(per_thread, lanes)) fold /= 2;
+  return fold;
+}
+
+Plan folding(const Schedule& schedule, int64_t fold) {
+  if (fold == 1) return {};
+  std::vector<int64_t> lengths;
+  for (int64_t slot = 0; schedule.ragged() && slot < schedule.batch(); slot += fold)
+    lengths.push_back(schedule.length(slot));
+  return {
+      .fold = fold,
+      .folded_schedule = std::make_shared<Schedule>(
+          schedule.ragged() ? Schedule::from_lengths(schedule.steps(), lengths)
+                            : Schedule::dense(schedule.steps(), ceil_div(schedule.batch(), fold)))};
+}
+
+struct Estimate {
+  Plan plan;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+// Tries each way to divide the plan's rows among teams of its size.
+void try_divisions(Plan plan, const Stack& stack, const Schedule& sequences, const Machine& machine,
+                   Purpose purpose, Estimate& best) {
+  const Schedule& schedule = plan.of_rows(sequences);
+  const Load load = load_of_member(stack, machine, plan.team_size, plan.fold);
+  fit_to_cache(plan, load, schedule, machine);
+  const int teams = machine.threads / plan.team_size;
+  for (; plan.direction_teams <= std::min(stack.directions, teams); ++plan.direction_teams) {
+    plan.shares = std::clamp<int64_t>(schedule.batch(), 1, teams / plan.direction_teams);
+    for (; plan.shares > 0; plan.shares /= 2) {
+      const double copies =
+          plan.teams() * plan.team_size * (load.input_weight_bytes + load.recurrent_weight_bytes);
+      if (plan.shares > 2 && copies > most_bytes_of_copies) continue;
+      const double cycles = estimate_cycles(plan, load, stack, schedule, machine, purpose);
+      if (cycles < best.cycles) best = {plan, cycles};
+    }
+  }
 }
 
 }  // namespace
@@ -147,35 +225,30 @@ bool pairs_are_quicker() {
 }
 
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 Purpose purpose) {
+                 Purpose purpose, bool may_fold) {
+  // A normalisation sums over a row's units.
+  may_fold = may_fold && stack.program.normalisations == 0;
   if (forced_plan) {
-    Plan plan = *forced_plan;
-    plan.direction_teams = std::min(plan.direction_teams, stack.directions);
+    const int64_t fold = std::min<int64_t>(forced_plan->fold, machine.panel_vectors) *
+                         machine.vector_bytes / machine.element_bytes;
+    Plan plan = folding(schedule, may_fold && fold > 0 ? fold : 1);
+    plan.direction_teams = std::min(forced_plan->direction_teams, stack.directions);
+    plan.shares = forced_plan->shares;
+    plan.team_size = plan.fold > 1 ? 1 : forced_plan->team_size;
+    plan.group_rows = forced_plan->group_rows;
+    plan.chunk_rows = forced_plan->chunk_rows;
     return plan;
   }
+  Estimate best;
   const int64_t lines = ceil_div(stack.program.sizes.hidden * machine.element_bytes, cache_line);
-  Plan best;
-  double best_cycles = std::numeric_limits<double>::infinity();
   for (int team_size = 1; team_size <= std::min<int64_t>(machine.threads, lines); ++team_size) {
     // A larger team is no use unless its busiest member has less to do.
     if (team_size > 1 && ceil_div(lines, team_size) == ceil_div(lines, team_size - 1)) continue;
-    const Load load = load_of_member(stack, machine, team_size);
-    const int teams = machine.threads / team_size;
-    for (int direction_teams = 1; direction_teams <= std::min(stack.directions, teams);
-         ++direction_teams) {
-      const int64_t most = std::clamp<int64_t>(schedule.batch(), 1, teams / direction_teams);
-      for (int shares = static_cast<int>(most); shares > 0; shares /= 2) {
-        const double copies = shares * direction_teams * team_size *
-                              (load.input_weight_bytes + load.recurrent_weight_bytes);
-        if (shares > 2 && copies > most_bytes_of_copies) continue;
-        Plan plan{direction_teams, shares, team_size};
-        fit_to_cache(plan, load, schedule, machine);
-        const double cycles = estimate_cycles(plan, load, stack, schedule, machine, purpose);
-        if (cycles < best_cycles) best = plan, best_cycles = cycles;
-      }
-    }
+    try_divisions({.team_size = team_size}, stack, schedule, machine, purpose, best);
   }
-  return best;
+  if (const int64_t fold = may_fold ? fold_to_try(stack, schedule, machine) : 1; fold > 1)
+    try_divisions(folding(schedule, fold), stack, schedule, machine, purpose, best);
+  return best.plan;
 }
 
 }  // namespace pyrnn::cpu

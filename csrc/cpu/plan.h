@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "call.h"
@@ -13,15 +14,24 @@ struct Plan {
   int direction_teams = 1;  // 2 runs the directions at once
   int shares = 1;           // teams per direction, each with its own sequences
   int team_size = 1;        // threads that divide the units and meet at every step
-  int64_t group_rows = 1;   // the most sequences that go through time together
+  int64_t group_rows = 1;   // the most rows that go through time together
   int64_t chunk_rows = 1;   // rows that share one input product and one weight-gradient product
 
+  // Sequences in a row. More than one, in whole vectors, fill the lanes that few units would leave
+  // empty. Then a team is one thread.
+  int64_t fold = 1;
+  std::shared_ptr<const Schedule> folded_schedule = nullptr;
+
+  // The schedule that the rows follow: a folded row is as long as its longest sequence.
+  const Schedule& of_rows(const Schedule& sequences) const {
+    return fold > 1 ? *folded_schedule : sequences;
+  }
   int teams() const { return direction_teams * shares; }
   int share_of(int64_t team) const { return static_cast<int>(team / direction_teams); }
   Range directions_of(int64_t team, int directions) const {
     return Range{0, directions}.part(team % direction_teams, direction_teams);
   }
-  // Consecutive slots with about as many real steps as any other share.
+  // Consecutive slots of the rows' schedule, with about as many real steps as any other share.
   Range slots_of(int share, const Schedule& schedule) const;
 };
 
@@ -29,7 +39,8 @@ struct Machine {
   int threads;
   int vector_bytes;
   int element_bytes;
-  int64_t cache_bytes;  // of the largest cache that a core has to itself
+  int64_t cache_bytes;    // of the largest cache that a core has to itself
+  int panel_vectors = 4;  // a folded row is one panel of the tile
 };
 
 int64_t core_cache_bytes();
@@ -42,9 +53,10 @@ enum class Purpose { inference, training, streaming };
 
 // The plan with the lowest estimated time.
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 Purpose purpose);
+                 Purpose purpose, bool may_fold = true);
 
-// Replaces every plan, so that tests reach each path with small sizes and few cores.
+// Replaces every plan, so that tests reach each path with small sizes and few cores. Its `fold`
+// counts vectors, and is zero for none.
 extern std::optional<Plan> forced_plan;
 
 }  // namespace pyrnn::cpu

@@ -27,6 +27,7 @@ struct ForwardRows {
   Strided<T> tape, next, sums;
   const T* multipliers;
   int64_t pitch, sums_pitch;
+  bool saves;  // whether anything will read what is saved
 
   template <class Where>
   struct Unit {
@@ -38,7 +39,9 @@ struct ForwardRows {
     Value multiplier(int slot) const { return at.load({step.multipliers, 0}, slot * step.pitch); }
     Value sum(int field) const { return at.load(step.sums, field * step.sums_pitch); }
     void set_sum(int field, Value v) const { at.store(v, step.sums, field * step.sums_pitch); }
-    void save(int field, Value v) const { at.store(v, step.tape, field * step.pitch); }
+    void save(int field, Value v) const {
+      if (step.saves) at.store(v, step.tape, field * step.pitch);
+    }
     void set_next(int field, Value v) const { at.store(v, step.next, field * step.pitch); }
   };
 
@@ -77,27 +80,36 @@ struct BackwardRows {
   }
 };
 
-template <bool stock, class Equations, template <class> class StepRows, class T>
-[[gnu::flatten, gnu::noinline]] void apply_to_units(const Equations& given, int phase,
-                                                    const StepRows<T> step, int64_t rows,
-                                                    Range units) {
+// Each shape of bundle has its own function, since a loop's set-up can cost more than a small step.
+template <bool stock, int count, bool down, class Equations, template <class> class StepRows,
+          class T>
+[[gnu::flatten, gnu::noinline]] void apply_to_bundles(const Equations& given, int phase,
+                                                      const StepRows<T>& rows_of_step, Range rows,
+                                                      Range units) {
   const Equations cell = stock ? Equations{} : given;
+  const StepRows<T> step = rows_of_step;  // a copy that the stores cannot alias
+  for (int64_t row = rows.begin, unit = units.begin; row < rows.end;) {
+    step.apply(cell, phase, Place<T, count, down>{row, unit});
+    unit += (down ? 1 : count) * lanes<T>;
+    if (unit >= units.end) unit = units.begin, row += down ? count : 1;
+  }
+}
+
+template <bool stock, class Equations, template <class> class StepRows, class T>
+void apply_to_units(const Equations& cell, int phase, const StepRows<T>& step, int64_t rows,
+                    Range units) {
   // As many as the registers hold.
   constexpr int count = !StepRows<T>::bundles ? 1 : stock && vector_registers == 32 ? 4 : 2;
   constexpr int64_t width = count * lanes<T>;
-  const int64_t rest = units.begin + round_up(units.size(), lanes<T>) / width * width;
-  for (int64_t row = 0; row < rows && rest > units.begin; ++row) {
-    for (int64_t unit = units.begin; unit < rest; unit += width) {
-      step.apply(cell, phase, Place<T, count, false>{row, unit});
-    }
-  }
+  const Range across{units.begin, units.begin + round_up(units.size(), lanes<T>) / width * width};
+  const Range rest{across.end, units.end};
+  if (across.size() > 0)
+    apply_to_bundles<stock, count, false>(cell, phase, step, {0, rows}, across);
   if constexpr (count > 1) {
-    for (int64_t unit = rest; unit < units.end; unit += lanes<T>) {
-      int64_t row = 0;
-      for (; row + count <= rows; row += count)
-        step.apply(cell, phase, Place<T, count, true>{row, unit});
-      for (; row < rows; ++row) step.apply(cell, phase, Place<T, 1, true>{row, unit});
-    }
+    if (rest.size() <= 0) return;
+    const int64_t bundled = rows / count * count;
+    if (bundled > 0) apply_to_bundles<stock, count, true>(cell, phase, step, {0, bundled}, rest);
+    if (bundled < rows) apply_to_bundles<stock, 1, false>(cell, phase, step, {bundled, rows}, rest);
   }
 }
 

@@ -15,7 +15,7 @@ class WeightsLaidOutOnce : public StreamKernel<T> {
   void forward(const ForwardCall<T>& call) override {
     const Plan plan = plan_for(call, usable_threads(call.threads), Purpose::streaming);
     const int layers = call.stack.layers;
-    std::deque<Kept>& kept = kept_[plan.team_size];
+    std::deque<Kept>& kept = kept_[{plan.team_size, plan.fold}];
     while (std::ssize(kept) < plan.teams() * plan.team_size * layers) kept.emplace_back();
     run_forward(call, plan, [&](const Worker& worker, int layer) -> ForwardWeights<T>* {
       return &kept[worker.everyone.rank * layers + layer].weights;
@@ -28,8 +28,9 @@ class WeightsLaidOutOnce : public StreamKernel<T> {
     ForwardWeights<T> weights{.matrices = {}, .lasting_memory = &memory};
   };
 
-  // By the size of the team, which frames and chunks may differ in, then thread, then layer.
-  std::map<int, std::deque<Kept>> kept_;
+  // By the size of the team and the fold, which frames and chunks may differ in, then thread, then
+  // layer.
+  std::map<std::pair<int, int64_t>, std::deque<Kept>> kept_;
 };
 
 template <class T>

@@ -8,6 +8,7 @@
 #include "cpu/masks.h"
 #include "cpu/plan.h"
 #include "cpu/threads.h"
+#include "cpu/transfer.h"
 #include "cpu/weights.h"
 
 namespace pyrnn::cpu::PYRNN_ISA {
@@ -27,12 +28,13 @@ class Sweep {
         bool pads_sums)
       : stack(call.stack),
         program(call.stack.program),
-        schedule(call.schedule),
+        schedule(plan.of_rows(call.schedule)),
         team(team),
         scope(team),
-        layout(program),
+        fold(plan.fold),
+        layout(program, fold),
         pitch(layout.pitch),
-        sums_pitch(pads_sums ? pitch : program.sizes.hidden),
+        sums_pitch(pads_sums || fold > 1 ? pitch : program.sizes.hidden),
         direction(assignment.direction),
         stream(assignment.layer * stack.directions + direction),
         input_size(stack.layer_input_size(assignment.layer)),
@@ -43,6 +45,8 @@ class Sweep {
         // Long enough that the steps between two checkpoints fill a chunk.
         checkpoint_interval(std::max(Checkpoints<T>::shortest_interval,
                                      chunk_rows / std::max<int64_t>(group_rows, 1))),
+        transfers(fold, std::max(input_size, program.sizes.hidden), team.scratch),
+        sequences_(call.schedule),
         own_hidden_(team.slice<T>(program.sizes.hidden)),
         own_output_(team.slice<T>(program.sizes.output)),
         parameters_(call.parameters.subspan(stream * program.parameters.size())),
@@ -63,19 +67,27 @@ class Sweep {
     return fields.size == program.sizes.hidden ? own_hidden_ : own_output_;
   }
   Range own_hidden() const { return own_hidden_; }
+  // Where some units lie in their field.
+  Range positions(Range units) const { return {units.begin * fold, units.end * fold}; }
   Axis axis(const Fields& fields) const { return {fields, pitch}; }
-  Axis input_axis() const { return {{.size = input_size}, round_up(input_size, V::lanes)}; }
+  Axis input_axis() const { return {{.size = input_size}, round_up(input_size * fold, V::lanes)}; }
   const T* parameter(int index) const {
     return index == Program::weight_hh ? weight_hh_ : parameters_[index];
   }
 
-  bool may_pair() const { return has_pairs<T> && stack.bfloat16_operands && pairs_are_quicker(); }
-  Usage usage(bool repeated) const {
-    return {rows, repeated, may_pair() ? std::max(chunk_rows, group_rows) : 0};
+  bool may_pair() const {
+    return has_pairs<T> && fold == 1 && stack.bfloat16_operands && pairs_are_quicker();
   }
-  Usage usage_by_chunks() const { return usage(rows > chunk_rows || slots.size() > group_rows); }
+  Usage usage(int64_t products) const {
+    return {rows, products, may_pair() ? std::max(chunk_rows, group_rows) : 0};
+  }
+  // Whether there is more than one product is exact; their number is an estimate.
+  Usage usage_by_chunks() const {
+    return usage(rows > 0 ? std::max(ceil_div(rows, chunk_rows), ceil_div(slots.size(), group_rows))
+                          : 0);
+  }
   Usage usage_by_steps() const {
-    return usage(slots.size() > group_rows || (rows > 0 && schedule.length(slots.begin) > 1));
+    return usage(rows > 0 ? ceil_div(slots.size(), group_rows) * schedule.length(slots.begin) : 0);
   }
 
   template <class Visit>
@@ -96,54 +108,111 @@ class Sweep {
     return count > 0 && team.size == 1 ? Upcoming(level.data, count * level.stride) : Upcoming();
   }
 
-  // visit(row, features) for each sequence that is active at a step.
+  // The sequences that a group's rows hold.
+  Group sequences_of(const Group& group) const {
+    const int64_t end = std::min(group.slots.end * fold, sequences_.batch());
+    return Group(sequences_, {group.slots.begin * fold, end});
+  }
+
+  // visit(their features from `offset` on, sequences) for those that are active at a step.
   template <class Element, class Visit>
-  PYRNN_INLINE void for_each_row(const Rows<Element>& tensor, const Group& group, int64_t step,
-                                 Visit visit) const {
-    const int64_t first = group.slots.begin, active = group.active(step);
-    const auto locate = [&](int64_t slot) {
-      return tensor.row(schedule, slot, schedule.index(slot, step, direction));
+  PYRNN_INLINE void at_step(const Rows<Element>& tensor, int64_t offset, const Group& group,
+                            int64_t step, Visit visit) const {
+    const Group held = sequences_of(group);
+    const Range active{0, held.active(step)};
+    const auto locate = [&](int64_t sequence) PYRNN_LAMBDA {
+      const int64_t slot = held.slots.begin + sequence;
+      return tensor.row(sequences_, slot, sequences_.index(slot, step, direction)) + offset;
     };
-    if (schedule.ragged()) {
-      for (int64_t row = 0; row < active; ++row) visit(row, locate(first + row));
-      return;
-    }
-    const Strided<Element> rows{locate(first),
-                                tensor.compact ? tensor.step_stride : tensor.sequence_stride};
-    for (int64_t row = 0; row < active; ++row) visit(row, rows.row(row));
+    if (sequences_.ragged()) return visit(Scattered{locate}, active);
+    visit(Strided<Element>{locate(0), tensor.compact ? tensor.step_stride : tensor.sequence_stride},
+          active);
   }
 
-  // Visits this thread's part of each state field in some of a group's rows, as visit(row, state,
-  // offset in the row, offset in the state's tensor, count).
+  template <Mode mode>
+  void read_step(const Rows<const T>& tensor, int64_t offset, const Group& group, int64_t step,
+                 Range units, Strided<T> to) const {
+    at_step(tensor, offset, group, step, [&](auto rows, Range active) PYRNN_LAMBDA {
+      transfers.template read<mode>(rows, active, units, to, mode == Mode::add && tensor.broadcast);
+    });
+  }
+
+  template <Mode mode>
+  void write_step(Strided<const T> from, const Group& group, int64_t step, Range units,
+                  const Rows<T>& tensor, int64_t offset) const {
+    at_step(tensor, offset, group, step, [&](auto rows, Range active) PYRNN_LAMBDA {
+      transfers.template write<mode>(from, active, units, rows);
+    });
+  }
+
+  // visit(state, block, offset in a row, own units) for each field of each state.
   template <class Visit>
-  void for_each_state_part(const Group& group, Range rows, Visit visit) const {
-    for (size_t state = 0; rows.size() > 0 && state < program.states.size(); ++state) {
+  void for_each_state_field(Visit visit) const {
+    for (size_t state = 0; state < program.states.size(); ++state) {
       const Fields& fields = program.states[state];
-      const Range units = own(fields);
-      for (int64_t block = 0; block < fields.count && units.size() > 0; ++block) {
-        for (int64_t row = rows.begin; row < rows.end; ++row) {
-          const int64_t sequence =
-              stream * schedule.batch() + schedule.sequence(group.slots.begin + row);
-          visit(row, state, (fields.first + block) * pitch + units.begin,
-                sequence * fields.units() + block * fields.size + units.begin, units.size());
-        }
-      }
+      for (int block = 0; block < fields.count; ++block)
+        visit(state, block, (fields.first + block) * pitch, own(fields));
     }
   }
 
-  // Zeroes the states, or their gradients, in the rows of sequences that begin an episode.
+  // visit(the tensor's rows, offset in a row, own units) likewise, for the states that have a
+  // tensor.
+  template <class Element, class Visit>
+  void at_states(const States<Element>& tensors, const Group& group, Visit visit) const {
+    for_each_state_field([&](size_t state, int block, int64_t offset, Range units) {
+      if (!tensors[state]) return;
+      const Fields& fields = program.states[state];
+      const Strided<Element> batch = Strided<Element>{tensors[state], fields.units()}.from(
+          stream * sequences_.batch(), block * fields.size);
+      const int64_t first = group.slots.begin * fold;
+      if (!sequences_.ragged()) return visit(batch.from(first, 0), offset, units);
+      const auto locate = [&](int64_t slot) {
+        return batch.row(sequences_.sequence(first + slot));
+      };
+      visit(Scattered{locate}, offset, units);
+    });
+  }
+
+  // Of a group's sequences, those with exactly so many real steps.
+  Range sequences_with(int64_t steps, const Group& group) const {
+    const Group held = sequences_of(group);
+    return {held.active(steps), held.level_rows(steps)};
+  }
+
+  template <Mode mode>
+  void read_states(const States<const T>& tensors, const Group& group, Range sequences,
+                   Strided<T> to) const {
+    if (sequences.size() == 0) return;
+    at_states(tensors, group, [&](auto rows, int64_t offset, Range units) {
+      transfers.template read<mode>(rows, sequences, units, to.from(0, offset));
+    });
+  }
+
+  void write_states(Strided<const T> from, const Group& group, Range sequences,
+                    const States<T>& tensors) const {
+    if (sequences.size() == 0) return;
+    at_states(tensors, group, [&](auto rows, int64_t offset, Range units) {
+      transfers.template write<Mode::overwrite>(from.from(0, offset), sequences, units, rows);
+    });
+  }
+
+  void clear_states(Strided<T> states, Range sequences) const {
+    for_each_state_field([&](size_t, int, int64_t offset, Range units) {
+      transfers.clear_sequences(states.from(0, offset), sequences, units);
+    });
+  }
+
+  // Zeroes the states, or their gradients, of the sequences that begin an episode.
   void clear_at_resets(const Group& group, int64_t step, Strided<T> states) const {
-    if (!schedule.has_resets()) return;
-    for (int64_t row = 0, active = group.active(step); row < active; ++row) {
-      if (!schedule.resets_before(group.slots.begin + row, step, direction)) continue;
-      for_each_state_part(group, {row, row + 1},
-                          [&](int64_t, size_t, int64_t offset, int64_t, int64_t count) {
-                            clear(states.row(row) + offset, count);
-                          });
+    if (!sequences_.has_resets()) return;
+    const Group held = sequences_of(group);
+    for (int64_t sequence = 0, active = held.active(step); sequence < active; ++sequence) {
+      if (sequences_.resets_before(held.slots.begin + sequence, step, direction))
+        clear_states(states, {sequence, sequence + 1});
     }
   }
 
-  // visit(row, unit, mask) over this thread's units of h, for the sequences active at a step.
+  // visit(row, position, mask) over this thread's units of h, for the sequences active at a step.
   template <class Visit>
   void for_dropout_masks(const Group& group, int64_t step, Visit visit) const {
     if (stack.recurrent_dropout == 0) return;
@@ -173,7 +242,8 @@ class Sweep {
         const uint32_t key = noise_key(seed_, stream, weight_dropout_noise, row, 0);
         for (int64_t column = 0; column < shape.columns; column += V::lanes) {
           const int64_t offset = row * shape.columns + column, count = shape.columns - column;
-          (V::load(from + offset, count) * mask(key, column)).store(to + offset, count);
+          (V::load(from + offset, count) * mask(key, words_from<T>(column)))
+              .store(to + offset, count);
         }
       }
     }
@@ -197,22 +267,25 @@ class Sweep {
 
   const Stack& stack;
   const Program& program;
-  const Schedule& schedule;
+  const Schedule& schedule;  // of the rows
   Team& team;
   const Team::Scope scope;
+  const int64_t fold;
   const RowLayout<T> layout;
   const int64_t pitch, sums_pitch;
   const int direction, stream;
   const int64_t input_size;
   const Range slots;
   const int64_t rows, group_rows, chunk_rows, checkpoint_interval;
+  const Transfers<T> transfers;
 
  private:
   void load_coefficients() {
     const int64_t size = program.sizes.hidden;
     coefficients_ = take_zeros(coefficients_size());
     for (const Coefficient& coefficient : program.coefficients) {
-      add(parameters_[coefficient.parameter] + coefficient.block * size,
+      transfers.add_to_each_sequence(
+          parameters_[coefficient.parameter] + coefficient.block * size,
           coefficients_ +
               program.field_of(coefficient) * (coefficient.factor == absent ? sums_pitch : pitch),
           size);
@@ -222,15 +295,28 @@ class Sweep {
   template <class Visit>
   [[gnu::flatten]] void for_masks(const RandomMask<T> mask, uint32_t purpose, const Group& group,
                                   int64_t active, int64_t step, Range units, Visit visit) const {
+    const auto key_of = [&](int64_t slot) {
+      const int64_t sequence = sequences_.sequence(std::min(slot, sequences_.batch() - 1));
+      return noise_key(seed_, stream, purpose, sequence, step);
+    };
     for (int64_t row = 0; row < active; ++row) {
-      const uint32_t key =
-          noise_key(seed_, stream, purpose, schedule.sequence(group.slots.begin + row), step);
-      for (int64_t unit = units.begin; unit < units.end; unit += V::lanes) {
-        visit(row, unit, mask(key, unit));
+      const int64_t slot = (group.slots.begin + row) * fold;
+      if (fold == 1) {
+        const uint32_t key = key_of(slot);
+        for (int64_t unit = units.begin; unit < units.end; unit += V::lanes)
+          visit(row, unit, mask(key, words_from<T>(unit)));
+        continue;
+      }
+      for (int64_t first = 0; first < fold; first += V::lanes) {
+        auto keys = words_from<T>(0);
+        for (int lane = 0; lane < V::lanes; ++lane) keys[lane] = key_of(slot + first + lane);
+        for (uint32_t unit = 0; unit < units.end; ++unit)
+          visit(row, unit * fold + first, mask(keys, unit));
       }
     }
   }
 
+  const Schedule& sequences_;
   const Range own_hidden_, own_output_;
   const std::span<const T* const> parameters_;
   const uint32_t seed_;

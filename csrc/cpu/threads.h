@@ -17,7 +17,7 @@ int usable_threads(int requested);
 
 struct alignas(2 * cache_line) Meeting {
   std::atomic<uint64_t> arrivals = 0;
-  void* shared = nullptr;
+  void* shared[2] = {};
 };
 
 // What all threads of a run share.
@@ -67,11 +67,11 @@ class Team {
   template <class T>
   T* take_shared(int64_t count) {
     if (size == 1) return scratch.take<T>(count);
-    if (rank == 0) meeting_.shared = scratch.take<T>(count);
+    // Two places take turns, since a member may be slow to read the last one.
+    void*& shared = meeting_.shared[buffers_shared_++ % 2];
+    if (rank == 0) shared = scratch.take<T>(count);
     sync();
-    T* data = static_cast<T*>(meeting_.shared);
-    sync();
-    return data;
+    return static_cast<T*>(shared);
   }
 
   // A scope of scratch that others use too. An exception does not give it back under their feet.
@@ -96,7 +96,7 @@ class Team {
 
   Meeting& meeting_;
   Shift& shift_;
-  uint64_t expected_arrivals_ = 0;
+  uint64_t expected_arrivals_ = 0, buffers_shared_ = 0;
 };
 
 // What one thread knows of a parallel run.

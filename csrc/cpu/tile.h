@@ -49,10 +49,26 @@ struct Strided {
   operator Strided<const T>() const { return {data, stride}; }
 };
 
+// The same or, with `offsets`, a matrix whose rows lie that far from `data`.
+template <class T>
+struct Listed {
+  Listed(Strided<const T> matrix) : data(matrix.data), stride(matrix.stride) {}
+  Listed(Strided<T> matrix) : data(matrix.data), stride(matrix.stride) {}
+  Listed(const T* data, int64_t stride, const int64_t* offsets = nullptr)
+      : data(data), stride(stride), offsets(offsets) {}
+
+  const T* row(int64_t index) const { return data + (offsets ? offsets[index] : index * stride); }
+  Listed from_column(int64_t column) const { return {data + column, stride, offsets}; }
+
+  const T* data;
+  int64_t stride;
+  const int64_t* offsets = nullptr;
+};
+
 // result = addend + left * panel
 template <class T>
 struct PanelProduct {
-  Strided<const T> left;
+  Listed<T> left;
   // The summed axis has `segments` runs of `depth` values that start `segment_pitch` apart in left.
   int64_t depth;
   int64_t segments = 1;
@@ -83,16 +99,19 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
   }
 
   V sums[chains][rows][vectors] = {};
-  const int64_t row_stride = left_transposed ? 1 : p.left.stride;
+  const T* left[rows];
+  unrolled<rows>([&](auto r) PYRNN_LAMBDA {
+    left[r] = left_transposed ? p.left.data + first_row + r : p.left.row(first_row + r);
+  });
   const int64_t depth_stride = left_transposed ? p.left.stride : 1;
   const T* panel = p.panel;
-  const T* left;
+  int64_t at;  // in left's rows
   const auto accumulate = [&](auto k) PYRNN_LAMBDA {
     constexpr int chain = k % chains;
     V right[vectors];
     unrolled<vectors>([&](auto v) PYRNN_LAMBDA { right[v] = V::load(panel + v * V::lanes); });
     unrolled<rows>([&](auto r) PYRNN_LAMBDA {
-      const T& value = left[r * row_stride];
+      const T& value = left[r][at];
       unrolled<vectors>([&](auto v) PYRNN_LAMBDA {
         V& sum = sums[chain][r][v];
         if constexpr (paired) {
@@ -102,12 +121,17 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
         }
       });
     });
-    if constexpr (left_transposed) prefetch(left, 2 * cache_line);
+    // One row waits for its panel, and then the processor's own prefetching is too timid.
+    if constexpr (rows == 1 && !left_transposed) {
+      for (int byte = 0; byte < vectors * vector_bytes; byte += cache_line)
+        __builtin_prefetch(reinterpret_cast<const char*>(panel) + 16 * cache_line + byte);
+    }
+    if constexpr (left_transposed) prefetch(left[0] + at, 2 * cache_line);
     panel += vectors * V::lanes;
-    left += depth_stride;
+    at += depth_stride;
   };
   for (int64_t segment = 0; segment < p.segments; ++segment) {
-    left = p.left.data + first_row * row_stride + segment * p.segment_pitch;
+    at = segment * p.segment_pitch;
     for (int64_t k = p.depth / turn; k > 0; --k) {
       unrolled<turn>(accumulate);
       if constexpr (!left_transposed && upcoming_lines > 0) {
@@ -143,14 +167,12 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
 template <class T, bool left_transposed, bool paired, int rows, int vectors>
 [[gnu::noinline]] void multiply_tiles(const PanelProduct<T>& p, int64_t first_row, int64_t tiles,
                                       Upcoming& upcoming) {
-  const PanelProduct<T> product = p;  // a copy that the stores cannot alias
   for (int64_t tile = 0; tile < tiles; ++tile) {
     // With nothing left to fetch, a tile fetches what it reads anyway.
-    const char* own_panel = reinterpret_cast<const char*>(product.panel);
+    const char* own_panel = reinterpret_cast<const char*>(p.panel);
     const bool fetches = upcoming.next < upcoming.end;
     const char* cursor = fetches ? upcoming.next : own_panel;
-    multiply_tile<T, left_transposed, paired, rows, vectors>(product, first_row + tile * rows,
-                                                             cursor);
+    multiply_tile<T, left_transposed, paired, rows, vectors>(p, first_row + tile * rows, cursor);
     if (fetches) upcoming.next = cursor;
   }
 }

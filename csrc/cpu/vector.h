@@ -1,6 +1,7 @@
 // The widest vector of the instruction set being compiled, which the build names in PYRNN_ISA.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -65,6 +66,11 @@ struct Vec {
   // Subtracting zero broadcasts and, unlike adding it, changes no value, so it costs nothing.
   PYRNN_INLINE Vec(T value) : raw(value - Raw{}) {}
 
+  template <class Lane>
+  static PYRNN_INLINE Vec of_lanes(Lane lane) {
+    return [&]<int... i>(std::integer_sequence<int, i...>)
+               PYRNN_LAMBDA { return Raw{lane(i)...}; }(std::make_integer_sequence<int, lanes>{});
+  }
   // 0, 1, 2, ... as vectors of any element type.
   template <class Element>
   static PYRNN_INLINE auto lane_numbers() {
@@ -73,7 +79,7 @@ struct Vec {
     }(std::make_integer_sequence<int, lanes>{});
   }
   static PYRNN_INLINE Mask first_lanes(int64_t count) {
-    return lane_numbers<Integer>() < static_cast<Integer>(count < lanes ? count : lanes);
+    return lane_numbers<Integer>() < static_cast<Integer>(std::clamp<int64_t>(count, 0, lanes));
   }
 
   static PYRNN_INLINE Vec load(const T* from) {
@@ -121,6 +127,59 @@ struct Vec {
       done += count & run;
     }
 #endif
+  }
+
+  // Stops the compiler from loading a value anew for each of its uses.
+  PYRNN_INLINE Vec in_register() const {
+    Raw value = raw;
+#ifdef __AVX2__
+    asm("" : "+v"(value));
+#endif
+    return value;
+  }
+
+  // A piece is 16 bytes, within which shuffles are cheapest.
+  static constexpr int piece_lanes = 16 / sizeof(T), pieces = lanes / piece_lanes;
+  using Piece = typename RawVector<T, piece_lanes>::type;
+  using UnalignedPiece = typename RawVector<T, piece_lanes>::unaligned;
+
+  static PYRNN_INLINE const UnalignedPiece& piece_at(const T* place) {
+    return *reinterpret_cast<const UnalignedPiece*>(place);
+  }
+  static PYRNN_INLINE UnalignedPiece& piece_at(T* place) {
+    return *reinterpret_cast<UnalignedPiece*>(place);
+  }
+
+  template <int n>
+  PYRNN_INLINE Piece piece() const {
+#if defined(__AVX512F__)
+    if constexpr (n == 0) return Piece(_mm512_castps512_ps128(__m512(raw)));
+    return Piece(_mm512_extractf32x4_ps(__m512(raw), n));
+#elif defined(__AVX2__)
+    return Piece(_mm256_extractf128_ps(__m256(raw), n));
+#else
+    return raw;
+#endif
+  }
+
+  // The n-th piece lies at place(n).
+  template <class Place>
+  static PYRNN_INLINE Vec load_pieces(Place place) {
+#ifdef __AVX2__
+    const auto piece = [&](int n) PYRNN_LAMBDA { return __m128(piece_at(place(n))); };
+#ifdef __AVX512F__
+    const __m512 low = _mm512_insertf32x4(_mm512_castps128_ps512(piece(0)), piece(1), 1);
+    return Raw(_mm512_insertf32x4(_mm512_insertf32x4(low, piece(2), 2), piece(3), 3));
+#else
+    return Raw(_mm256_set_m128(piece(1), piece(0)));
+#endif
+#else
+    return load(place(0));
+#endif
+  }
+  template <class Place>
+  PYRNN_INLINE void store_pieces(Place place) const {
+    unrolled<pieces>([&](auto n) PYRNN_LAMBDA { piece_at(place(n)) = piece<n>(); });
   }
 
   friend PYRNN_INLINE Vec operator+(Vec a, Vec b) { return a.raw + b.raw; }
@@ -199,35 +258,40 @@ PYRNN_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
   }(std::make_integer_sequence<int, n>{});
 }
 
-template <class T, int distance = lanes<T> / 2>
+// Transposes each square of `count` lanes by `count` vectors.
+template <int count, class T, int distance = count / 2>
 PYRNN_INLINE void transpose(Vec<T>* square) {
-  unrolled<lanes<T>>([&](auto i) PYRNN_LAMBDA {
+  unrolled<count>([&](auto i) PYRNN_LAMBDA {
     if constexpr ((i & distance) == 0) exchange<distance>(square[i], square[i + distance]);
   });
-  if constexpr (distance > 1) transpose<T, distance / 2>(square);
+  if constexpr (distance > 1) transpose<count, T, distance / 2>(square);
 }
 
-// Lane i of the result is the sum of all lanes whose number leaves the same remainder by `period`.
-template <int period = 1, class T, int distance = lanes<T> / 2>
+// In every lane.
+template <class T, int distance = lanes<T> / 2>
 PYRNN_INLINE Vec<T> sum_lanes(Vec<T> a) {
-  if constexpr (distance < period) {
+  if constexpr (distance == 0) {
     return a;
   } else {
     Vec<T> b = a;
     exchange<distance>(a, b);
-    return sum_lanes<period, T, distance / 2>(a + b);
+    return sum_lanes<T, distance / 2>(a + b);
   }
 }
 
-// Lane i of the result is the sum of vectors[i]'s lanes. Overwrites the vectors.
-template <int count, class T, int distance = count / 2>
+// Adds up each vector's lanes within every `count` runs of `width` lanes, and interleaves the sums:
+// the i-th of those runs of the result belongs to vectors[i]. Overwrites the vectors.
+template <int count, int width, class T>
 PYRNN_INLINE Vec<T> sum_each(Vec<T>* vectors) {
-  unrolled<distance>([&](auto i) PYRNN_LAMBDA {
-    exchange<distance>(vectors[i], vectors[i + distance]);
-    vectors[i] = vectors[i] + vectors[i + distance];
-  });
-  if constexpr (distance > 1) return sum_each<count, T, distance / 2>(vectors);
-  return sum_lanes<count>(vectors[0]);
+  if constexpr (count == 1) {
+    return vectors[0];
+  } else {
+    unrolled<count / 2>([&](auto i) PYRNN_LAMBDA {
+      exchange<count / 2 * width>(vectors[i], vectors[i + count / 2]);
+      vectors[i] = vectors[i] + vectors[i + count / 2];
+    });
+    return sum_each<count / 2, width>(vectors);
+  }
 }
 
 template <class T>
@@ -237,12 +301,10 @@ PYRNN_INLINE void copy(const T* from, T* to, int64_t count) {
   }
 }
 
-// Copies from tensor[offset], or zeros if there is no tensor, and fills up the last vector.
+// Fills up the last vector with zeros.
 template <class T>
-PYRNN_INLINE void load_padded(const T* tensor, int64_t offset, T* to, int64_t count) {
-  for (int64_t i = 0; i < count; i += lanes<T>) {
-    (tensor ? Vec<T>::load(tensor + offset + i, count - i) : Vec<T>(0)).store(to + i);
-  }
+PYRNN_INLINE void copy_padded(const T* from, T* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes<T>) Vec<T>::load(from + i, count - i).store(to + i);
 }
 
 template <class T>

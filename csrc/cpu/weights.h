@@ -1,37 +1,24 @@
 // One thread's part of a weight matrix, laid out for the products of one call.
 #pragma once
 
-#include "cells/program.h"
+#include <optional>
+
 #include "cpu/dots.h"
+#include "cpu/folded.h"
+#include "cpu/layout.h"
 #include "cpu/plan.h"
 #include "cpu/scratch.h"
 #include "cpu/tile.h"
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
-// One side of a weight matrix, and where it lies in the rows that it multiplies or produces: in
-// blocks of `size` units that start `pitch` apart.
-struct Axis {
-  Axis(const Fields& fields, int64_t pitch)
-      : blocks(fields.count), size(fields.size), pitch(pitch), order(fields.order) {}
-
-  int64_t units() const { return blocks * size; }
-  // The position in the parameter.
-  int64_t index(int64_t block, int64_t unit) const { return order[block] * size + unit; }
-
-  int blocks;
-  int64_t size, pitch;
-  std::array<int, max_blocks> order;
-};
-
 struct Usage {
-  int64_t rows;   // multiplied over the whole call
-  bool repeated;  // in more than one product
+  int64_t rows, products;  // over the whole call
 
   // The most rows of one product, if its operands may be rounded to bfloat16; otherwise zero.
   int64_t pairable_rows = 0;
 
-  static Usage unbounded() { return {int64_t{1} << 24, true}; }
+  static Usage unbounded() { return {int64_t{1} << 24, int64_t{1} << 24}; }
 };
 
 // Computes left * W^T when `forward`, otherwise left * W, for the thread's own result units.
@@ -41,8 +28,13 @@ class Weights {
 
  public:
   Weights(const T* matrix, int64_t columns, const Axis& summed, const Axis& produced, Range own,
-          Usage usage, Scratch& scratch)
+          int64_t fold, Usage usage, Scratch& scratch)
       : matrix_{matrix, columns}, summed_(summed), produced_(produced), own_(own) {
+    if (own.size() == 0) return;
+    if (fold > 1) {
+      folded_.emplace(matrix_, forward, summed, produced, fold, scratch);
+      return;
+    }
     // Panels run on from one block into the next unless others' units or a gap lie between them.
     const bool joined =
         own.size() == produced.size && round_up(own.size(), V::lanes) >= produced.pitch;
@@ -50,11 +42,11 @@ class Weights {
     const int64_t run_width =
         round_up(own.size() + joined * (produced.blocks - 1) * produced.pitch, V::lanes);
     const int64_t depth = summed.units(), width = runs * run_width;
-    in_place_ = forward && dots_are_cheaper(usage.rows, width);
-    if (in_place_ || own.size() == 0) return;
+    in_place_ = forward && dots_are_cheaper(usage, width);
+    if (in_place_) return;
     cut_into_pieces(runs, run_width, scratch);
     // What is used once is laid out piece by piece, in a buffer that stays in the cache.
-    transient_ = !usage.repeated;
+    transient_ = usage.products <= 1;
     const int64_t piece_elements = std::min(depth, max_depth) * panel_width<T>;
     if (has_pairs<T> && usage.pairable_rows > 0 && repays_pairing(summed.size, width)) {
       unpaired_ = scratch.take<T>(piece_elements);
@@ -69,25 +61,24 @@ class Weights {
       lay_out(*piece);
       data += elements_of(*piece);
     }
-    exceeds_cache_ = elements * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
+    exceeds_cache_ = exceeds_cache(elements);
   }
 
   // result = addend + product, where both point at the first produced field. The result may run on
   // to the end of a vector. `upcoming` is fetched meanwhile, unless the weights are so large that
   // they need fetching themselves.
-  void multiply(Strided<const T> left, int64_t rows, Strided<const T> addend, Strided<T> result,
-                Upcoming upcoming = {}) {
+  PYRNN_INLINE void multiply(const Listed<T>& left, int64_t rows, const Strided<const T>& addend,
+                             const Strided<T>& result, Upcoming upcoming = {}) {
+    if (folded_) return folded_->multiply(left, rows, addend, result, upcoming);
+    // Going back and forth over the columns finds the end of the last pass still in the cache. Each
+    // column is summed in one order, so the direction changes no result.
+    reversed_ = !reversed_;
     if constexpr (forward) {
       if (in_place_) return multiply_in_place(left, rows, addend, result);
     }
     if constexpr (has_pairs<T>) {
       if (unpaired_) {
-        for (int64_t row = 0; row < rows; ++row) {
-          for (int block = 0; block < summed_.blocks; ++block) {
-            pair_along_row(left.row(row) + block * summed_.pitch, summed_.size,
-                           paired_left_.row(row) + block * paired_pitch());
-          }
-        }
+        pair(left, rows);
         return multiply_pieces<true>(paired_left_, paired_pitch(), rows, addend, result, upcoming);
       }
     }
@@ -97,13 +88,20 @@ class Weights {
  private:
   static constexpr int64_t max_depth = 512;
 
+  void pair(const Listed<T>& left, int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int block = 0; block < summed_.blocks; ++block) {
+        pair_along_row(left.row(row) + block * summed_.pitch, summed_.size,
+                       paired_left_.row(row) + block * paired_pitch());
+      }
+    }
+  }
+
   template <bool paired>
-  void multiply_pieces(Strided<const T> left, int64_t pitch, int64_t rows, Strided<const T> addend,
-                       Strided<T> result, Upcoming upcoming) {
-    // Going back and forth over the panels finds the end of the last pass still in the cache. Each
-    // panel is summed in one order, so the direction changes no result.
-    reversed_ = !reversed_;
-    const int64_t pieces_per_panel = count_ / std::max<int64_t>(panels_, 1);
+  void multiply_pieces(const Listed<T>& left, int64_t pitch, int64_t rows,
+                       const Strided<const T>& addend, const Strided<T>& result,
+                       Upcoming& upcoming) {
+    const int64_t pieces_per_panel = pieces_per_panel_;
     const Piece* next = pieces_ + (reversed_ ? count_ - pieces_per_panel : 0);
     const bool fetches_pieces = !transient_ && (exceeds_cache_ || !upcoming.next);
     for (int64_t n = 0; n < count_; ++n) {
@@ -116,7 +114,7 @@ class Weights {
       }
       const Strided<T> part = result.from(0, piece.column);
       multiply_panel<false, paired, T>(
-          {.left = left.from(0, piece.blocks.begin * pitch + stored_depth(piece.units.begin)),
+          {.left = left.from_column(piece.blocks.begin * pitch + stored_depth(piece.units.begin)),
            .depth = stored_depth(piece.units.size()),
            .segments = piece.blocks.size(),
            .segment_pitch = pitch,
@@ -133,14 +131,23 @@ class Weights {
   }
   int64_t paired_pitch() const { return round_up(ceil_div(summed_.size, 2), V::lanes); }
 
-  // Counts vector operations. Dot products run a little slower than the tile and end in a
-  // reduction; the tile pads the units to whole vectors and needs about four operations to lay each
-  // vector out.
-  bool dots_are_cheaper(int64_t rows, int64_t padded_width) const {
+  // Counts cycles. Dot products run a little slower than the tile and end in a reduction; the tile
+  // pads the units to whole vectors and has to have them laid out.
+  bool dots_are_cheaper(Usage usage, int64_t padded_width) const {
     const int64_t depth = summed_.units(),
-                  width = produced_.blocks * round_up(own_.size(), dot_columns<T>);
-    const double dots = rows * (1.15 * ceil_div(depth, V::lanes) + 4) * width;
-    return dots <= (rows + 4.0) * depth * (padded_width / V::lanes);
+                  width = produced_.blocks * round_up(own_.size(), dot_runs);
+    const double rows = static_cast<double>(usage.rows) / std::max<int64_t>(usage.products, 1);
+    const double dot_vectors = summed_.blocks * ceil_div(summed_.size, V::lanes) * width;
+    const double tile_vectors = depth * padded_width / V::lanes;
+    const double read = exceeds_cache(depth * width) ? 2 : 1, lay_out = 2 + read;
+    const double dots = dot_vectors * 1.06 * std::max(read, 0.5 * rows) +
+                        width * (3.5 + 0.6 * rows) + 80 * produced_.blocks;
+    const double tile = tile_vectors * std::max(read, 0.5 * rows);
+    return usage.products * (dots - tile) <= tile_vectors * lay_out;
+  }
+
+  static bool exceeds_cache(int64_t elements) {
+    return elements * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
   }
 
   // A panel over a part of the summed axis.
@@ -157,8 +164,8 @@ class Weights {
   }
 
   void cut_into_pieces(int runs, int64_t run_width, Scratch& scratch) {
-    panels_ = runs * ceil_div(run_width, panel_width<T>);
-    pieces_ = scratch.take<Piece>(panels_ * summed_.blocks * ceil_div(summed_.size, max_depth));
+    const int64_t panels = runs * ceil_div(run_width, panel_width<T>);
+    pieces_ = scratch.take<Piece>(panels * summed_.blocks * ceil_div(summed_.size, max_depth));
     const int64_t most_blocks = std::max<int64_t>(1, max_depth / summed_.size);
     const auto cut_panel = [&](Range panel) {
       Range{0, summed_.blocks}.for_each_part(most_blocks, 1, [&](Range blocks) {
@@ -171,6 +178,7 @@ class Weights {
       const int64_t first = run * produced_.pitch + own_.begin;
       Range{first, first + run_width}.for_each_part(panel_width<T>, V::lanes, cut_panel);
     }
+    pieces_per_panel_ = count_ / panels;
   }
 
   void lay_out(const Piece& piece) const {
@@ -215,15 +223,19 @@ class Weights {
     const T* rows[V::lanes];
     int64_t block = column / produced_.pitch, unit = column % produced_.pitch;
     for (const T*& row : rows) {
+      // The padding of a result may hold anything.
       const bool real = block < produced_.blocks && unit < produced_.size;
-      row = real ? matrix_.row(produced_.index(block, unit)) + first : nullptr;
+      row = matrix_.row(real ? produced_.index(block, unit) : 0) + first;
       if (++unit == produced_.pitch) ++block, unit = 0;
     }
     const auto transpose_square = [&](int64_t k, int64_t count) PYRNN_LAMBDA {
       V square[V::lanes];
-      unrolled<V::lanes>(
-          [&](auto r) PYRNN_LAMBDA { square[r] = rows[r] ? V::load(rows[r] + k, count) : V(0); });
-      transpose(square);
+      unrolled<V::lanes>([&](auto r) PYRNN_LAMBDA { square[r] = V::load(rows[r] + k, count); });
+      transpose<V::lanes>(square);
+      // The next strip usually follows this one.
+      unrolled<V::lanes>([&](auto r) PYRNN_LAMBDA {
+        prefetch(rows[r], (V::lanes * matrix_.stride + k) * sizeof(T));
+      });
       unrolled<V::lanes>([&](auto c) PYRNN_LAMBDA {
         if (c < count) square[c].store(to.row(k + c));
       });
@@ -233,9 +245,10 @@ class Weights {
     if (k < depth) transpose_square(k, depth - k);
   }
 
-  void multiply_in_place(Strided<const T> left, int64_t rows, Strided<const T> addend,
-                         Strided<T> result) const {
-    for (int block = 0; block < produced_.blocks; ++block) {
+  void multiply_in_place(const Listed<T>& left, int64_t rows, const Strided<const T>& addend,
+                         const Strided<T>& result) const {
+    for (int n = 0; n < produced_.blocks; ++n) {
+      const int block = reversed_ ? produced_.blocks - 1 - n : n;
       const int64_t column = block * produced_.pitch + own_.begin;
       multiply_by_dots<T>({.left = left,
                            .depth = summed_.size,
@@ -245,18 +258,19 @@ class Weights {
                            .columns = own_.size(),
                            .addend = addend.from(0, column),
                            .result = result.from(0, column)},
-                          rows);
+                          rows, reversed_);
     }
   }
 
   Strided<const T> matrix_;
   Axis summed_, produced_;
   Range own_;
+  std::optional<FoldedWeights<T>> folded_;
   Piece* pieces_ = nullptr;
   // With pairs: room for a piece before it is paired, and for the left side after.
   T* unpaired_ = nullptr;
   Strided<T> paired_left_;
-  int64_t count_ = 0, panels_ = 0;
+  int64_t count_ = 0, pieces_per_panel_ = 0;
   bool in_place_ = false, transient_ = false, exceeds_cache_ = false, reversed_ = true;
 };
 
