@@ -32,14 +32,14 @@ class ForwardSweep : Sweep<T> {
         input_(input),
         // Folded rows are wide, and their weights too few to be worth using on many at a time.
         rows_ahead_(fold > 1 ? group_rows : chunk_rows),
-        folded_inputs_(
-            this->take_rows(fold > 1 ? rows_ahead_ : 0, layout.spread(input_size * fold))),
         input_offsets_(team.scratch.take<int64_t>(rows_ahead_)),
         // Only a normalisation reads another thread's sums.
         sums_(program.normalisations ? this->take_shared_rows(rows_ahead_, layout.sums_stride)
                                      : this->take_rows(rows_ahead_, layout.sums_stride)),
         weights_(weights.matrices) {
     if (weights.team_size != team.size) lay_out(weights);
+    if (fold > 1 || weights_[0].prefers_aligned_rows())
+      copied_inputs_ = this->take_rows(rows_ahead_, layout.spread(input_size * fold));
   }
 
   // `tape` is this layer and direction's part, or null.
@@ -141,7 +141,8 @@ class ForwardSweep : Sweep<T> {
     if (program.normalisations) team.sync();
     const Fields& result = program.input_result;
     const int64_t offset = result.first * sums_pitch;
-    const Listed<T> inputs = fold > 1 ? folded_inputs_ : Listed<T>(input_.data, 0, input_offsets_);
+    const Listed<T> inputs =
+        copied_inputs_.data ? copied_inputs_ : Listed<T>(input_.data, 0, input_offsets_);
     weights_[0].multiply(inputs, rows, {this->biases() + offset, 0}, sums_.from(0, offset));
     // In this order, whatever runs over into the next field is overwritten.
     for (int field = 0; field < program.sum_fields; ++field) {
@@ -150,11 +151,10 @@ class ForwardSweep : Sweep<T> {
     return step;
   }
 
-  // Unless they have to be folded, they are read where they lie.
   void find_inputs(const Group& group, int64_t step, int64_t first_row) {
-    if (fold > 1) {
+    if (copied_inputs_.data) {
       return this->template read_step<Mode::overwrite>(input_, 0, group, step, {0, input_size},
-                                                       folded_inputs_.from(first_row, 0));
+                                                       copied_inputs_.from(first_row, 0));
     }
     this->at_step(input_, 0, group, step, [&](auto inputs, Range active) {
       for (int64_t row = 0; row < active.end; ++row)
@@ -255,7 +255,7 @@ class ForwardSweep : Sweep<T> {
   const Rows<const T> input_;
   const int64_t rows_ahead_;
   // Of one chunk.
-  const Strided<T> folded_inputs_;
+  Strided<T> copied_inputs_;  // null if they are read where they lie
   int64_t* const input_offsets_;
   const Strided<T> sums_;
   std::vector<Weights<T, true>>& weights_;

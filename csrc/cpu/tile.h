@@ -77,7 +77,21 @@ struct PanelProduct {
   int64_t columns;
   Strided<const T> addend;
   Strided<T> result;
+  // The number of left's listed rows if they are in no cache yet. Each tile then fetches the
+  // next's.
+  int64_t cold_rows = 0;
 };
+
+// Two cache lines of each of some rows.
+template <class T>
+PYRNN_INLINE void fetch_left(const PanelProduct<T>& p, Range rows, int64_t column) {
+#pragma GCC unroll 1
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const T* values = p.left.data + p.left.offsets[row] + column;
+    prefetch(values, 0);
+    prefetch(values, cache_line);
+  }
+}
 
 template <class T, bool left_transposed, bool paired, int rows, int vectors>
 PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
@@ -132,12 +146,19 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
   };
   for (int64_t segment = 0; segment < p.segments; ++segment) {
     at = segment * p.segment_pitch;
-    for (int64_t k = p.depth / turn; k > 0; --k) {
-      unrolled<turn>(accumulate);
-      if constexpr (!left_transposed && upcoming_lines > 0) {
-        unrolled<upcoming_lines>([&](auto line)
-                                     PYRNN_LAMBDA { prefetch(upcoming, line * cache_line); });
-        upcoming += turn * vectors * vector_bytes / 4;
+    for (int64_t turns = p.depth / turn; turns > 0;) {
+      int64_t stretch = turns;
+      if (!left_transposed && p.cold_rows > first_row + rows) {
+        stretch = std::min<int64_t>(turns, 2 * cache_line / sizeof(T) / turn);
+        fetch_left(p, {first_row + rows, std::min(first_row + 2 * rows, p.cold_rows)}, at);
+      }
+      for (turns -= stretch; stretch > 0; --stretch) {
+        unrolled<turn>(accumulate);
+        if constexpr (!left_transposed && upcoming_lines > 0) {
+          unrolled<upcoming_lines>([&](auto line)
+                                       PYRNN_LAMBDA { prefetch(upcoming, line * cache_line); });
+          upcoming += turn * vectors * vector_bytes / 4;
+        }
       }
     }
 #pragma GCC unroll 1

@@ -85,6 +85,9 @@ class Weights {
     multiply_pieces<false>(left, summed_.pitch, rows, addend, result, upcoming);
   }
 
+  // Whether the left side is read so often, in whole vectors, that an aligned copy pays.
+  bool prefers_aligned_rows() const { return in_place_ && produced_.blocks * own_.size() >= 32; }
+
  private:
   static constexpr int64_t max_depth = 512;
 
@@ -121,7 +124,8 @@ class Weights {
            .panel = piece.data,
            .columns = piece.vectors * V::lanes,
            .addend = piece.is_first() ? addend.from(0, piece.column) : Strided<const T>(part),
-           .result = part},
+           .result = part,
+           .cold_rows = left.offsets && n < pieces_per_panel ? rows : 0},
           rows, upcoming);
     }
   }
@@ -140,7 +144,7 @@ class Weights {
     const double dot_vectors = summed_.blocks * ceil_div(summed_.size, V::lanes) * width;
     const double tile_vectors = depth * padded_width / V::lanes;
     const double read = exceeds_cache(depth * width) ? 2 : 1, lay_out = 2 + read;
-    const double dots = dot_vectors * 1.06 * std::max(read, 0.5 * rows) +
+    const double dots = dot_vectors * std::max(1.06 * read, (rows > 18 ? 0.6 : 0.53) * rows) +
                         width * (3.5 + 0.6 * rows) + 80 * produced_.blocks;
     const double tile = tile_vectors * std::max(read, 0.5 * rows);
     return usage.products * (dots - tile) <= tile_vectors * lay_out;
