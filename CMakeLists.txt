@@ -65,6 +65,7 @@ pybind11_add_module(_C
   csrc/bindings/stream.cpp
   csrc/cpu/dispatch.cpp
   csrc/cpu/plan.cpp
+  csrc/cpu/plan_fold.cpp
   csrc/cpu/scratch.cpp
   csrc/cpu/tape_memory.cpp
   csrc/cpu/threads.cpp)

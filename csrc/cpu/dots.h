@@ -38,7 +38,7 @@ class DotBlock {
       : p_(products),
         rows_(rows),
         run_width_(ceil_div(products.columns, dot_runs)),
-        whole_depth_(products.segments > 0 ? products.depth / V::lanes * V::lanes : 0),
+        whole_vectors_(products.segments > 0 ? products.depth / V::lanes : 0),
         total_depth_(products.segments * products.depth) {
     for (int64_t row = 0; row < rows.size(); ++row)
       left_[row] = products.left.row(rows.begin + row);
@@ -91,34 +91,41 @@ class DotBlock {
     V sums[rows][dot_runs] = {};
     const T* left[rows];
     unrolled<rows>([&](auto r) PYRNN_LAMBDA { left[r] = left_[row + r]; });
-    const auto accumulate = [&](int64_t k, int64_t count) PYRNN_LAMBDA {
-      // The smaller side stays in registers, and the other neighbours through one.
+    const auto accumulate = [&](int64_t k) PYRNN_LAMBDA {
+      // The smaller side stays in registers, and the other passes through one.
       constexpr bool holds_left = rows < dot_runs;
       constexpr int held_count = holds_left ? rows : dot_runs;
       const auto load = [&](bool of_left, int i) PYRNN_LAMBDA {
-        return V::load((of_left ? left[i] : weights[i]) + k, count).in_register();
+        return V::load((of_left ? left[i] : weights[i]) + k).in_register();
       };
       V held[held_count];
       unrolled<held_count>([&](auto i) PYRNN_LAMBDA { held[i] = load(holds_left, i); });
       unrolled<rows + dot_runs - held_count>([&](auto j) PYRNN_LAMBDA {
         const V passing = load(!holds_left, j);
         unrolled<held_count>([&](auto i) PYRNN_LAMBDA {
-          V& sum = holds_left ? sums[+i][+j] : sums[+j][+i];
-          sum = multiply_add(held[i], passing, sum);
+          (holds_left ? sums[+i][+j] : sums[+j][+i]).add_product(held[i], passing);
         });
       });
     };
-    int64_t k = 0;
-    for (int64_t end = whole_depth_;; end += p_.depth) {
-      for (; k < end; k += V::lanes, upcoming += pace) {
-        accumulate(k, V::lanes);
+    // Holds nothing, which leaves AVX2 a register for the mask.
+    const auto accumulate_rest = [&](int64_t k, int count) PYRNN_LAMBDA {
+      unrolled<dot_runs>([&](auto run) PYRNN_LAMBDA {
+        const V weight = V::load(weights[run] + k, count);
+        unrolled<rows>([&](auto r) PYRNN_LAMBDA { sums[r][run].add_product(V::load(left[r] + k, count), weight); });
+        if constexpr (vector_registers == 16) asm volatile("" ::: "memory");
+      });
+    };
+    for (int64_t k = 0;;) {
+#pragma GCC unroll 1
+      for (int64_t vectors = whole_vectors_; __builtin_expect(vectors > 0, true); --vectors) {
+        accumulate(k);
         // Lower tiles have no loads to spare.
         if constexpr (rows > most_dot_rows / 2)
-          unrolled<dot_runs>([&](auto run)
-                                 PYRNN_LAMBDA { __builtin_prefetch(weights[run] + upcoming); });
+          unrolled<dot_runs>([&](auto run) PYRNN_LAMBDA { __builtin_prefetch(weights[run] + upcoming); });
+        k += V::lanes, upcoming += pace;
       }
       if (const int rest = p_.depth & (V::lanes - 1)) {
-        accumulate(k, rest);
+        accumulate_rest(k, rest);
         k += rest;
       }
       if (k >= total_depth_) break;
@@ -156,7 +163,7 @@ class DotBlock {
 
   const DotProducts<T>& p_;
   const Range rows_;
-  const int64_t run_width_, whole_depth_, total_depth_;
+  const int64_t run_width_, whole_vectors_, total_depth_;
   const T* left_[most_rows];
   // By row and neighbour. Piece n of a vector is what remains to be added up for the n-th run.
   V partial_[most_rows * vectors_per_row * neighbours];

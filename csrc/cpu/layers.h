@@ -8,11 +8,13 @@ namespace pyrnn::cpu::PYRNN_ISA {
 
 template <class T>
 Plan plan_for(const Call<T>& call, int threads, Purpose purpose) {
-  const Machine machine{threads, vector_bytes, sizeof(T), core_cache_bytes(), panel_vectors};
-  Plan plan = choose_plan(call.stack, call.schedule, machine, purpose);
-  if (purpose != Purpose::training || TapeLayout<T>::has_room(call.stack, call.schedule, plan))
-    return plan;
-  return choose_plan(call.stack, call.schedule, machine, purpose, false);
+  Machine machine{threads, vector_bytes, sizeof(T), core_cache_bytes(), panel_vectors};
+  for (;;) {
+    Plan plan = choose_plan(call.stack, call.schedule, machine, purpose);
+    if (purpose != Purpose::training || TapeLayout<T>::has_room(call.stack, call.schedule, plan))
+      return plan;
+    machine.most_folded_vectors = plan.fold / lanes<T> - 1;
+  }
 }
 
 // visit(share, assignment) for each sweep of a layer that falls to this thread's team.

@@ -14,15 +14,10 @@ constexpr double multiply_adds_per_cycle = 1.8;   // vectors
 constexpr double own_cache_bytes_per_cycle = 48;  // streaming weights
 constexpr double shared_cache_bytes_per_cycle = 20;
 constexpr double lay_out_bytes_per_cycle = 10;
-constexpr double pointwise_cycles = 15;               // per vector of sums
-constexpr double row_cycles = 15, step_cycles = 150;  // of the loops themselves
-constexpr double transposing_cycles = 5;              // per vector
+constexpr double pointwise_cycles = 15;  // per vector of sums
 constexpr double barrier_cycles = 300, barrier_cycles_per_member = 50;
 // Of state that another core wrote: about 15 where the cores share a cache, 100 where they do not.
 constexpr double exchange_cycles_per_line = 40;
-constexpr double wake_cycles = 8000;  // for the pool
-
-constexpr int64_t most_folded_units = 64;
 
 // Each share lays out its own weights and sums its own gradients.
 constexpr double most_bytes_of_copies = 256 << 20;
@@ -32,7 +27,6 @@ struct Load {
   double input_weight_bytes = 0, recurrent_weight_bytes = 0, sum_vectors = 0;
   double barriers = 0, exchanged_lines = 0;
   double uses_of_weight = 1;  // by one row
-  double transfer_cycles = 0;
 };
 
 Load load_of_member(const Stack& stack, const Machine& machine, int team_size, int64_t fold) {
@@ -45,11 +39,7 @@ Load load_of_member(const Stack& stack, const Machine& machine, int team_size, i
   };
   Load load;
   const double inputs = stack.input_size + (stack.layers - 1.0) * stack.output_size();
-  // A tile of one vector is bound by its loads.
-  load.uses_of_weight = fold * (fold * machine.element_bytes == machine.vector_bytes ? 1.3 : 1);
-  const double moved_vectors = (inputs / stack.layers + program.sizes.output) * fold *
-                               machine.element_bytes / machine.vector_bytes;
-  load.transfer_cycles = fold > 1 ? transposing_cycles * moved_vectors + fold : row_cycles;
+  load.uses_of_weight = fold;
   load.input_weight_bytes = inputs / stack.layers * own_bytes(program.input_result);
   Operation::Kind previous = Operation::pointwise;
   for (const Operation& operation : program.operations) {
@@ -117,16 +107,15 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
         purpose == Purpose::streaming || rows <= 8 ? 0 : weight_bytes / lay_out_bytes_per_cycle;
     const double pass =
         recurrent + first_read_cycles - stream_cycles + lay_out +
-        steps * (step_cycles +
-                 load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size)) +
+        steps * load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size) +
         rows * (load.input_weight_bytes * cycles_per_byte + load.sum_vectors * pointwise_cycles +
-                load.exchanged_lines * exchange_cycles_per_line + load.transfer_cycles);
+                load.exchanged_lines * exchange_cycles_per_line);
     slowest =
         std::max(slowest, passes * pass + with_backward * rows * weight_bytes * cycles_per_byte);
   }
   if (plan.direction_teams == 2) {
     // The directions write to the same cache lines of the output, and sum the input's gradient.
-    const double sequence_bytes = with_backward * (stack.input_size + 0.0) * machine.element_bytes;
+    const double sequence_bytes = with_backward * stack.input_size * machine.element_bytes;
     const double shared_lines =
         std::min(1.0, 2.0 * stack.program.sizes.output * machine.element_bytes / cache_line);
     slowest += schedule.rows() * plan.fold / plan.shares *
@@ -137,29 +126,6 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
   const bool parallel = plan.teams() * plan.team_size > 1;
   return slowest * stack.layers * (stack.directions / plan.direction_teams) +
          parallel * passes * wake_cycles;
-}
-
-// The widest fold, of up to a panel's vectors, that leaves few lanes and no thread idle; or 1.
-int64_t fold_to_try(const Stack& stack, const Schedule& schedule, const Machine& machine) {
-  const int64_t lanes = machine.vector_bytes / machine.element_bytes;
-  if (schedule.batch() < lanes / 2 || stack.program.sizes.hidden > most_folded_units) return 1;
-  const int64_t per_thread =
-      ceil_div(schedule.batch(), ceil_div(machine.threads, stack.directions));
-  int64_t fold = lanes * machine.panel_vectors;
-  while (fold > lanes && round_up(per_thread, fold) > 1.15 * round_up(per_thread, lanes)) fold /= 2;
-  return fold;
-}
-
-Plan folding(const Schedule& schedule, int64_t fold) {
-  if (fold == 1) return {};
-  std::vector<int64_t> lengths;
-  for (int64_t slot = 0; schedule.ragged() && slot < schedule.batch(); slot += fold)
-    lengths.push_back(schedule.length(slot));
-  return {
-      .fold = fold,
-      .folded_schedule = std::make_shared<Schedule>(
-          schedule.ragged() ? Schedule::from_lengths(schedule.steps(), lengths)
-                            : Schedule::dense(schedule.steps(), ceil_div(schedule.batch(), fold)))};
 }
 
 struct Estimate {
@@ -225,29 +191,28 @@ bool pairs_are_quicker() {
 }
 
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 Purpose purpose, bool may_fold) {
+                 Purpose purpose) {
+  const int64_t vectors = forced_plan
+                              ? std::min<int64_t>(forced_plan->fold, machine.most_folded_vectors)
+                              : choose_fold(stack, schedule, machine, purpose);
+  Plan plan = forced_plan.value_or(Plan{});
+  plan.fold = 1;
   // A normalisation sums over a row's units.
-  may_fold = may_fold && stack.program.normalisations == 0;
-  if (forced_plan) {
-    const int64_t fold = std::min<int64_t>(forced_plan->fold, machine.panel_vectors) *
-                         machine.vector_bytes / machine.element_bytes;
-    Plan plan = folding(schedule, may_fold && fold > 0 ? fold : 1);
-    plan.direction_teams = std::min(forced_plan->direction_teams, stack.directions);
-    plan.shares = forced_plan->shares;
-    plan.team_size = plan.fold > 1 ? 1 : forced_plan->team_size;
-    plan.group_rows = forced_plan->group_rows;
-    plan.chunk_rows = forced_plan->chunk_rows;
-    return plan;
+  if (vectors > 0 && stack.program.normalisations == 0) {
+    plan.set_fold(vectors * machine.lanes(), schedule);
+    plan.team_size = 1;
   }
+  plan.direction_teams = std::min(plan.direction_teams, stack.directions);
+  if (forced_plan) return plan;
+
   Estimate best;
-  const int64_t lines = ceil_div(stack.program.sizes.hidden * machine.element_bytes, cache_line);
-  for (int team_size = 1; team_size <= std::min<int64_t>(machine.threads, lines); ++team_size) {
+  const int64_t lines =
+      plan.fold > 1 ? 1 : ceil_div(stack.program.sizes.hidden * machine.element_bytes, cache_line);
+  for (int& size = plan.team_size; size <= std::min<int64_t>(machine.threads, lines); ++size) {
     // A larger team is no use unless its busiest member has less to do.
-    if (team_size > 1 && ceil_div(lines, team_size) == ceil_div(lines, team_size - 1)) continue;
-    try_divisions({.team_size = team_size}, stack, schedule, machine, purpose, best);
+    if (size == 1 || ceil_div(lines, size) < ceil_div(lines, size - 1))
+      try_divisions(plan, stack, schedule, machine, purpose, best);
   }
-  if (const int64_t fold = may_fold ? fold_to_try(stack, schedule, machine) : 1; fold > 1)
-    try_divisions(folding(schedule, fold), stack, schedule, machine, purpose, best);
   return best.plan;
 }
 

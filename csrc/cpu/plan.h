@@ -22,6 +22,7 @@ struct Plan {
   int64_t fold = 1;
   std::shared_ptr<const Schedule> folded_schedule = nullptr;
 
+  void set_fold(int64_t sequences, const Schedule& schedule);
   // The schedule that the rows follow: a folded row is as long as its longest sequence.
   const Schedule& of_rows(const Schedule& sequences) const {
     return fold > 1 ? *folded_schedule : sequences;
@@ -39,9 +40,13 @@ struct Machine {
   int threads;
   int vector_bytes;
   int element_bytes;
-  int64_t cache_bytes;    // of the largest cache that a core has to itself
-  int panel_vectors = 4;  // a folded row is one panel of the tile
+  int64_t cache_bytes;          // of the largest cache that a core has to itself
+  int most_folded_vectors = 4;  // a folded row is one panel of the tile
+
+  int64_t lanes() const { return vector_bytes / element_bytes; }
 };
+
+constexpr double wake_cycles = 8000;  // for the pool
 
 int64_t core_cache_bytes();
 // Whether the processor multiplies pairs of bfloat16 values faster than floats.
@@ -53,7 +58,10 @@ enum class Purpose { inference, training, streaming };
 
 // The plan with the lowest estimated time.
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
-                 Purpose purpose, bool may_fold = true);
+                 Purpose purpose);
+// Its first part: the vectors of sequences in a row, or zero for no fold.
+int choose_fold(const Stack& stack, const Schedule& schedule, const Machine& machine,
+                Purpose purpose);
 
 // Replaces every plan, so that tests reach each path with small sizes and few cores. Its `fold`
 // counts vectors, and is zero for none.

@@ -131,7 +131,7 @@ PYRNN_INLINE void multiply_tile(const PanelProduct<T>& p, int64_t first_row,
         if constexpr (paired) {
           sum = multiply_add_pairs(value, right[v], sum);
         } else {
-          sum = multiply_add(V(value), right[v], sum);
+          sum.add_product(value, right[v]);
         }
       });
     });

@@ -224,6 +224,20 @@ struct Vec {
     return Raw(Bits(x.raw) << (std::numeric_limits<T>::digits - 1));
   }
 
+  // With 16 registers a tile has none to spare, and GCC spills sums if it may move them about.
+  PYRNN_INLINE void add_product(Vec a, Vec b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    Raw sum = raw;
+    if constexpr (single)
+      asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a.raw), "x"(b.raw));
+    else
+      asm("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a.raw), "x"(b.raw));
+    raw = sum;
+#else
+    *this = multiply_add(a, b, *this);
+#endif
+  }
+
   // a * b + c. Explicit, since compilers decline to fuse a chain of these for some processors.
   friend PYRNN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
 #ifdef __AVX2__
