@@ -152,8 +152,11 @@ class BackwardSweep : Sweep<T> {
     });
 
     const int64_t earlier_rows = step > 0 && !replay_ ? group.level_rows(step - 1) : 0;
-    const Upcoming earlier_level =
-        this->tape_to_fetch(at.tape.from(-earlier_rows, 0), earlier_rows);
+    const Upcoming inputs = this->rows_to_fetch(buffers_.input, input_size, group, step);
+    const Upcoming d_outputs = this->rows_to_fetch(buffers_.d_outputs[0], this->stack.output_size(),
+                                                   group, step - 1, &inputs);
+    const Upcoming upcoming =
+        this->tape_to_fetch(at.tape.from(-earlier_rows, 0), earlier_rows, &d_outputs);
     auto weights = step_weights_.rbegin();
     Operation::Kind previous = Operation::pointwise;
     for (auto it = program.operations.rbegin(); it != program.operations.rend(); ++it) {
@@ -163,7 +166,7 @@ class BackwardSweep : Sweep<T> {
         const Strided<T> grad = grads_.from(0, operation.operand.first * pitch);
         if (step > 0 || wants_initial_ || !program.is_state(operation.operand)) {
           weights->multiply(at.sum_grads.from(0, operation.result.first * pitch), rows, grad, grad,
-                            earlier_level);
+                            upcoming);
         }
         ++weights;
       } else if (operation.kind == Operation::normalise) {

@@ -64,7 +64,7 @@ class ForwardSweep : Sweep<T> {
       const Strided<T> first = levels.from(keeps_levels ? group.tape_rows().begin : 0, 0);
       load_initial_states(group, call.initial, first);
       visit_level(0, first);
-      advance(group, {0, group.steps()}, first, keeps_levels, visit_level);
+      advance(group, {0, group.steps()}, first, keeps_levels, outputs[0], visit_level);
     });
   }
 
@@ -75,7 +75,7 @@ class ForwardSweep : Sweep<T> {
                              [&](int64_t row, int64_t offset, int64_t from, int64_t count) {
                                copy_padded(checkpoints + from, levels.row(row) + offset, count);
                              });
-    return advance(group, steps, levels, true, [](int64_t, Strided<T>) {});
+    return advance(group, steps, levels, true, {}, [](int64_t, Strided<T>) {});
   }
 
  private:
@@ -110,7 +110,7 @@ class ForwardSweep : Sweep<T> {
   // Calls visit_level(steps taken, level) after each step. Unless levels are kept, two take turns.
   template <class Visit>
   Strided<T> advance(const Group& group, Range steps, const Strided<T> first, bool keeps_levels,
-                     Visit visit_level) {
+                     const Rows<T>& output, Visit visit_level) {
     const bool saves = keeps_levels || std::ranges::count(program.operations, Operation::pointwise,
                                                           &Operation::kind) > 1;
     Strided<T> level = first;
@@ -119,8 +119,10 @@ class ForwardSweep : Sweep<T> {
       for (Strided<T> sums = sums_; step < chunk_end; ++step) {
         const Strided<T> next = keeps_levels ? level.from(group.level_rows(step), 0)
                                              : first.from(step % 2 ? 0 : group_rows, 0);
+        const Upcoming emitted =
+            this->rows_to_fetch(output, this->stack.output_size(), group, step);
         run_step(group, step, {level, next, sums, this->multipliers(), pitch, sums_pitch, saves},
-                 this->tape_to_fetch(next, keeps_levels ? group.active(step) : 0));
+                 this->tape_to_fetch(next, keeps_levels ? group.active(step) : 0, &emitted));
         if (keeps_levels && fold > 1) clear_idle_lanes(group, step, level);
         visit_level(step + 1, next);
         sums = sums.from(group.active(step), 0);
@@ -179,7 +181,8 @@ class ForwardSweep : Sweep<T> {
     }
   }
 
-  void run_step(const Group& group, int64_t step, const ForwardRows<T>& at, Upcoming next_level) {
+  void run_step(const Group& group, int64_t step, const ForwardRows<T>& at,
+                const Upcoming& upcoming) {
     const int64_t rows = group.active(step);
     this->clear_at_resets(group, step, at.tape);
     const Strided<T> dropped = at.tape.from(0, program.recurrent_operand * pitch);
@@ -195,7 +198,7 @@ class ForwardSweep : Sweep<T> {
       if (operation.kind == Operation::product) {
         const Strided<T> result = at.sums.from(0, operation.result.first * sums_pitch);
         (weights++)->multiply(at.tape.from(0, operation.operand.first * pitch), rows, result,
-                              result, next_level);
+                              result, upcoming);
       } else if (operation.kind == Operation::normalise) {
         normalise(operation, layout, at, rows, units);
       } else {

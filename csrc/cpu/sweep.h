@@ -47,6 +47,8 @@ class Sweep {
                                      chunk_rows / std::max<int64_t>(group_rows, 1))),
         transfers(fold, std::max(input_size, program.sizes.hidden), team.scratch),
         sequences_(call.schedule),
+        fetches_tensors_(team.size == 1 && fold == 1 && group_rows > 2 &&
+                         exceeds_cache<T>(rows * stack.output_size())),
         own_hidden_(team.slice<T>(program.sizes.hidden)),
         own_output_(team.slice<T>(program.sizes.output)),
         parameters_(call.parameters.subspan(stream * program.parameters.size())),
@@ -104,8 +106,22 @@ class Sweep {
   }
 
   // A long tape comes from main memory. A team would take each other's parts of it away.
-  Upcoming tape_to_fetch(Strided<const T> level, int64_t count) const {
-    return count > 0 && team.size == 1 ? Upcoming(level.data, count * level.stride) : Upcoming();
+  Upcoming tape_to_fetch(Strided<const T> level, int64_t count, const Upcoming* then) const {
+    return count > 0 && team.size == 1 ? Upcoming(level.data, count * level.stride, then) : *then;
+  }
+
+  // So does a large tensor. This puts its rows at a step before `then`, if they lie together.
+  template <class Element>
+  PYRNN_INLINE Upcoming rows_to_fetch(const Rows<Element>& tensor, int64_t width,
+                                      const Group& group, int64_t step,
+                                      const Upcoming* then = nullptr) const {
+    Upcoming first = then ? *then : Upcoming();
+    if (!fetches_tensors_ || !tensor.data || step < 0) return first;
+    at_step(tensor, 0, group, step, [&](auto rows, Range active) PYRNN_LAMBDA {
+      const int64_t span = rows.row(active.end - 1) - rows.row(0) + width;
+      if (span > 0 && span <= active.end * width) first = {rows.row(0), span, then};
+    });
+    return first;
   }
 
   // The sequences that a group's rows hold.
@@ -317,6 +333,7 @@ class Sweep {
   }
 
   const Schedule& sequences_;
+  const bool fetches_tensors_;
   const Range own_hidden_, own_output_;
   const std::span<const T* const> parameters_;
   const uint32_t seed_;

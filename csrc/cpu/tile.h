@@ -28,12 +28,13 @@ PYRNN_INLINE void prefetch(const void* base, int64_t bytes) {
 // Memory that is needed next, which tiles fetch bit by bit while they compute.
 struct Upcoming {
   template <class T>
-  Upcoming(const T* data, int64_t count)
-      : next(reinterpret_cast<const char*>(data)), end(next + count * sizeof(T)) {}
+  Upcoming(const T* data, int64_t count, const Upcoming* then = nullptr)
+      : next(reinterpret_cast<const char*>(data)), end(next + count * sizeof(T)), then(then) {}
   Upcoming() = default;
 
   const char* next = nullptr;
   const char* end = nullptr;
+  const Upcoming* then = nullptr;
 };
 
 // A matrix with rows `stride` apart. As an addend, a null one is zero and stride 0 repeats a row.
@@ -189,6 +190,7 @@ template <class T, bool left_transposed, bool paired, int rows, int vectors>
 [[gnu::noinline]] void multiply_tiles(const PanelProduct<T>& p, int64_t first_row, int64_t tiles,
                                       Upcoming& upcoming) {
   for (int64_t tile = 0; tile < tiles; ++tile) {
+    if (upcoming.next >= upcoming.end && upcoming.then) upcoming = *upcoming.then;
     // With nothing left to fetch, a tile fetches what it reads anyway.
     const char* own_panel = reinterpret_cast<const char*>(p.panel);
     const bool fetches = upcoming.next < upcoming.end;

@@ -12,6 +12,11 @@
 
 namespace pyrnn::cpu::PYRNN_ISA {
 
+template <class T>
+bool exceeds_cache(int64_t elements) {
+  return elements * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
+}
+
 struct Usage {
   int64_t rows, products;  // over the whole call
 
@@ -61,7 +66,7 @@ class Weights {
       lay_out(*piece);
       data += elements_of(*piece);
     }
-    exceeds_cache_ = exceeds_cache(elements);
+    exceeds_cache_ = exceeds_cache<T>(elements);
   }
 
   // result = addend + product, where both point at the first produced field. The result may run on
@@ -143,15 +148,11 @@ class Weights {
     const double rows = static_cast<double>(usage.rows) / std::max<int64_t>(usage.products, 1);
     const double dot_vectors = summed_.blocks * ceil_div(summed_.size, V::lanes) * width;
     const double tile_vectors = depth * padded_width / V::lanes;
-    const double read = exceeds_cache(depth * width) ? 2 : 1, lay_out = 2 + read;
+    const double read = exceeds_cache<T>(depth * width) ? 2 : 1, lay_out = 2 + read;
     const double dots = dot_vectors * std::max(1.06 * read, (rows > 18 ? 0.6 : 0.53) * rows) +
                         width * (3.5 + 0.6 * rows) + 80 * produced_.blocks;
     const double tile = tile_vectors * std::max(read, 0.5 * rows);
     return usage.products * (dots - tile) <= tile_vectors * lay_out;
-  }
-
-  static bool exceeds_cache(int64_t elements) {
-    return elements * int64_t{sizeof(T)} > core_cache_bytes() * 3 / 4;
   }
 
   // A panel over a part of the summed axis.
