@@ -45,7 +45,7 @@ class BackwardSweep : Sweep<T> {
         sum_grads_(this->take_shared_rows(chunk_rows, layout.sums_stride)),
         chunk_(team.scratch.take<ChunkRow>(chunk_rows)),
         panel_(team.scratch.take<T>(chunk_rows * (fold > 1 ? strip_units * fold : panel_width<T>))),
-        chunk_totals_(this->take_zeros(this->coefficients_size())),
+
         totals_(this->take_zeros(this->coefficients_size())),
         input_weights_(parameter(Program::weight_ih), input_size, axis(program.input_result),
                        this->input_axis(), own_inputs_, fold, this->usage_by_chunks(),
@@ -101,12 +101,12 @@ class BackwardSweep : Sweep<T> {
               {buffers_.tape + last_level * layout.tape_stride, layout.tape_stride});
     }
     add_final_grads(group, 0);
-    this->write_states(grads_, group, {0, this->sequences_of(group).slots.size()}, call_.d_initial);
+    this->write_states(grads_, group, {0, group.sequences.slots.size()}, call_.d_initial);
   }
 
   // Until its sequence's last step is reached, a lane holds zeros.
   void add_final_grads(const Group& group, int64_t steps) {
-    this->template read_states<Mode::add>(call_.d_final, group, this->sequences_with(steps, group),
+    this->template read_states<Mode::add>(call_.d_final, group, group.sequences.with_exactly(steps),
                                           grads_);
   }
 
@@ -176,7 +176,6 @@ class BackwardSweep : Sweep<T> {
                       positions(own(operation.result)));
       }
     }
-    add_coefficient_grads(at, rows);
 
     if (this->stack.zoneout > 0) add_kept_grads(rows);
     const Strided<T> dropped = grads_.from(0, program.recurrent_operand * pitch);
@@ -209,26 +208,27 @@ class BackwardSweep : Sweep<T> {
     }
   }
 
-  void add_coefficient_grads(const BackwardRows<T>& at, int64_t rows) {
+  void add_coefficient_grads(int64_t rows) {
     const Range units = positions(this->own_hidden());
     uint64_t done = 0;  // two biases of one sum share a field
     for (const Coefficient& coefficient : program.coefficients) {
       const int field = program.field_of(coefficient);
       if (!buffers_.d_parameters[coefficient.parameter] || (done >> field & 1)) continue;
       done |= uint64_t{1} << field;
-      T* totals = chunk_totals_ + field * pitch;
-      const Strided<const T> d_sum = at.sum_grads.from(0, coefficient.sum * pitch);
+      T* totals = totals_ + field * pitch;
+      const Strided<const T> d_sum = sum_grads_.from(0, coefficient.sum * pitch);
       const bool bias = coefficient.factor == absent;
-      const Strided<const T> factor = at.tape.from(0, bias ? 0 : coefficient.factor * pitch);
+      const int64_t factor = coefficient.factor * pitch;
       const auto add_terms = [&]<int count>(int64_t unit) PYRNN_LAMBDA {
         using Values = Bundle<T, count>;
-        Values total = Values::load(totals + unit, V::lanes);
+        Values total = 0;
         for (int64_t row = 0; row < rows; ++row) {
           const Values term = Values::load(d_sum.row(row) + unit, V::lanes);
           total = bias ? total + term
-                       : multiply_add(term, Values::load(factor.row(row) + unit, V::lanes), total);
+                       : multiply_add(
+                             term, Values::load(chunk_[row].tape + factor + unit, V::lanes), total);
         }
-        total.store(totals + unit, V::lanes);
+        (total + Values::load(totals + unit, V::lanes)).store(totals + unit, V::lanes);
       };
       int64_t unit = units.begin;
       for (; unit + 3 * V::lanes < units.end; unit += 4 * V::lanes)
@@ -248,8 +248,7 @@ class BackwardSweep : Sweep<T> {
                       &ChunkRow::tape, operation.operand.first * pitch, rows);
     }
     first_chunk_ = false;
-    add(chunk_totals_, totals_, this->coefficients_size());
-    clear(chunk_totals_, this->coefficients_size());
+    add_coefficient_grads(rows);
   }
 
   // The chunk holds these steps, the last one first.
@@ -331,7 +330,7 @@ class BackwardSweep : Sweep<T> {
   ChunkRow* const chunk_;
   T* const panel_;
   Strided<T> paired_sum_grads_;
-  T *const chunk_totals_, *const totals_;  // of the coefficients' gradients
+  T* const totals_;  // of the coefficients' gradients
   Weights<T, false> input_weights_;
   std::vector<Weights<T, false>> step_weights_;
   bool first_chunk_ = true;

@@ -53,7 +53,7 @@ class ForwardSweep : Sweep<T> {
       if (group.slots.begin != this->slots.begin) team.sync();  // the levels may be reused
       const auto visit_level = [&](int64_t steps, Strided<T> level) {
         if (steps > 0) emit_outputs(group, steps - 1, level, outputs);
-        this->write_states(level, group, this->sequences_with(steps, group), call.final);
+        this->write_states(level, group, group.sequences.with_exactly(steps), call.final);
         if (checkpoints && steps % this->checkpoint_interval == 0) {
           for_each_checkpoint_part(group, steps,
                                    [&](int64_t row, int64_t offset, int64_t to, int64_t count) {
@@ -225,7 +225,7 @@ class ForwardSweep : Sweep<T> {
 
   // Backward sums over all lanes, and those of no sequence then add exact zeros.
   void clear_idle_lanes(const Group& group, int64_t step, Strided<T> level) {
-    const Range idle{this->sequences_of(group).active(step), group.active(step) * fold};
+    const Range idle{group.sequences.active(step), group.active(step) * fold};
     if (idle.size() > 0)
       this->transfers.clear_sequences(level, idle, {0, program.tape_fields * program.sizes.hidden});
   }
@@ -236,8 +236,8 @@ class ForwardSweep : Sweep<T> {
       for (int64_t row = 0; !initial[state] && row < group.slots.size(); ++row)
         clear(level.row(row) + offset + own.begin, round_up(own.size(), V::lanes));
     });
-    this->template read_states<Mode::overwrite>(initial, group,
-                                                {0, this->sequences_of(group).slots.size()}, level);
+    this->template read_states<Mode::overwrite>(initial, group, {0, group.sequences.slots.size()},
+                                                level);
   }
 
   // visit(row, offset in the row, offset among the checkpoints, count), for the states before a

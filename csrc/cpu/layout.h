@@ -116,26 +116,46 @@ class TapeLayout {
   int64_t stream_size_, output_size_, outputs_;
 };
 
-// Consecutive slots that go through time together. Their tape rows come level by level, level k
-// holding the state after k steps of each sequence that has so many, beside what step k saves.
-class Group {
+// Consecutive slots that go through time together. Level k is the state after k steps of each that
+// has so many.
+class Slots {
  public:
-  Group(const Schedule& schedule, Range slots) : slots(slots), schedule_(schedule) {}
+  Slots(const Schedule& schedule, Range slots)
+      : slots(slots), schedule_(schedule), shortest_(schedule.length(slots.end - 1)) {}
+
+  int64_t active(int64_t step) const {
+    if (step < shortest_) [[likely]]
+      return slots.size();
+    return std::max<int64_t>(schedule_.active(step) - slots.begin, 0);
+  }
+  int64_t level_rows(int64_t level) const { return active(level - 1); }
+  // Counted from the first slot.
+  Range with_exactly(int64_t steps) const { return {active(steps), level_rows(steps)}; }
+
+  const Range slots;
+
+ protected:
+  const Schedule& schedule_;
+
+ private:
+  const int64_t shortest_;
+};
+
+// Such slots of the rows' schedule. Their tape comes level by level, each beside what the next step
+// saves.
+class Group : public Slots {
+ public:
+  Group(const Schedule& rows, Range slots, const Schedule& sequences, int64_t fold)
+      : Slots(rows, slots),
+        sequences(sequences, {slots.begin * fold, std::min(slots.end * fold, sequences.batch())}) {}
 
   int64_t steps() const { return schedule_.length(slots.begin); }
-  int64_t active(int64_t step) const {
-    return std::clamp<int64_t>(schedule_.active(step) - slots.begin, 0, slots.size());
-  }
-  int64_t level_rows(int64_t level) const { return level == 0 ? slots.size() : active(level - 1); }
   Range tape_rows() const {
     return {schedule_.rows_before(slots.begin) + slots.begin,
             schedule_.rows_before(slots.end) + slots.end};
   }
 
-  const Range slots;
-
- private:
-  const Schedule& schedule_;
+  const Slots sequences;  // that the rows hold
 };
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

@@ -94,7 +94,8 @@ class Sweep {
 
   template <class Visit>
   void for_each_group(Visit visit) {
-    slots.for_each_part(group_rows, 1, [&](Range part) { visit(Group(schedule, part)); });
+    slots.for_each_part(group_rows, 1,
+                        [&](Range part) { visit(Group(schedule, part, sequences_, fold)); });
     team.sync();  // the first member's scratch holds what the team shares
   }
 
@@ -124,17 +125,11 @@ class Sweep {
     return first;
   }
 
-  // The sequences that a group's rows hold.
-  Group sequences_of(const Group& group) const {
-    const int64_t end = std::min(group.slots.end * fold, sequences_.batch());
-    return Group(sequences_, {group.slots.begin * fold, end});
-  }
-
   // visit(their features from `offset` on, sequences) for those that are active at a step.
   template <class Element, class Visit>
   PYRNN_INLINE void at_step(const Rows<Element>& tensor, int64_t offset, const Group& group,
                             int64_t step, Visit visit) const {
-    const Group held = sequences_of(group);
+    const Slots& held = group.sequences;
     const Range active{0, held.active(step)};
     const auto locate = [&](int64_t sequence) PYRNN_LAMBDA {
       const int64_t slot = held.slots.begin + sequence;
@@ -174,7 +169,8 @@ class Sweep {
   // visit(the tensor's rows, offset in a row, own units) likewise, for the states that have a
   // tensor.
   template <class Element, class Visit>
-  void at_states(const States<Element>& tensors, const Group& group, Visit visit) const {
+  [[gnu::noinline]] void at_states(const States<Element>& tensors, const Group& group,
+                                   Visit visit) const {
     for_each_state_field([&](size_t state, int block, int64_t offset, Range units) {
       if (!tensors[state]) return;
       const Fields& fields = program.states[state];
@@ -189,23 +185,17 @@ class Sweep {
     });
   }
 
-  // Of a group's sequences, those with exactly so many real steps.
-  Range sequences_with(int64_t steps, const Group& group) const {
-    const Group held = sequences_of(group);
-    return {held.active(steps), held.level_rows(steps)};
-  }
-
   template <Mode mode>
-  void read_states(const States<const T>& tensors, const Group& group, Range sequences,
-                   Strided<T> to) const {
+  PYRNN_INLINE void read_states(const States<const T>& tensors, const Group& group, Range sequences,
+                                Strided<T> to) const {
     if (sequences.size() == 0) return;
     at_states(tensors, group, [&](auto rows, int64_t offset, Range units) {
       transfers.template read<mode>(rows, sequences, units, to.from(0, offset));
     });
   }
 
-  void write_states(Strided<const T> from, const Group& group, Range sequences,
-                    const States<T>& tensors) const {
+  PYRNN_INLINE void write_states(Strided<const T> from, const Group& group, Range sequences,
+                                 const States<T>& tensors) const {
     if (sequences.size() == 0) return;
     at_states(tensors, group, [&](auto rows, int64_t offset, Range units) {
       transfers.template write<Mode::overwrite>(from.from(0, offset), sequences, units, rows);
@@ -221,7 +211,7 @@ class Sweep {
   // Zeroes the states, or their gradients, of the sequences that begin an episode.
   void clear_at_resets(const Group& group, int64_t step, Strided<T> states) const {
     if (!sequences_.has_resets()) return;
-    const Group held = sequences_of(group);
+    const Slots& held = group.sequences;
     for (int64_t sequence = 0, active = held.active(step); sequence < active; ++sequence) {
       if (sequences_.resets_before(held.slots.begin + sequence, step, direction))
         clear_states(states, {sequence, sequence + 1});
@@ -230,7 +220,7 @@ class Sweep {
 
   // visit(row, position, mask) over this thread's units of h, for the sequences active at a step.
   template <class Visit>
-  void for_dropout_masks(const Group& group, int64_t step, Visit visit) const {
+  PYRNN_INLINE void for_dropout_masks(const Group& group, int64_t step, Visit visit) const {
     if (stack.recurrent_dropout == 0) return;
     for_masks(MaskValues<T>::dropout(stack.recurrent_dropout), recurrent_dropout_noise, group,
               group.active(step), 0, own_output_, visit);
@@ -238,7 +228,7 @@ class Sweep {
 
   // visit(row, offset in the row, weight of the previous value) likewise, over h and c.
   template <class Visit>
-  void for_zoneout_masks(const Group& group, int64_t step, Visit visit) const {
+  PYRNN_INLINE void for_zoneout_masks(const Group& group, int64_t step, Visit visit) const {
     if (stack.zoneout == 0) return;
     for (int state = 0; state < program.emitted_states; ++state) {
       const Fields& fields = program.states[state];
@@ -309,8 +299,9 @@ class Sweep {
   }
 
   template <class Visit>
-  [[gnu::flatten]] void for_masks(const RandomMask<T> mask, uint32_t purpose, const Group& group,
-                                  int64_t active, int64_t step, Range units, Visit visit) const {
+  [[gnu::flatten, gnu::noinline]] void for_masks(const RandomMask<T> mask, uint32_t purpose,
+                                                 const Group& group, int64_t active, int64_t step,
+                                                 Range units, Visit visit) const {
     const auto key_of = [&](int64_t slot) {
       const int64_t sequence = sequences_.sequence(std::min(slot, sequences_.batch() - 1));
       return noise_key(seed_, stream, purpose, sequence, step);
