@@ -81,6 +81,7 @@ class Plan:
     chunk_rows: int
     fold: int
 
+# For a machine of this description. A training call folds less if its tape has no room.
 def choose_plan(
     stack: Stack,
     schedule: Schedule,
@@ -88,6 +89,7 @@ def choose_plan(
     with_backward: bool = ...,
     vector_bytes: int = ...,
     cache_bytes: int = ...,
+    most_folded_vectors: int = ...,
 ) -> Plan: ...
 @overload
 def force_plan() -> None: ...

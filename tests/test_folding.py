@@ -64,6 +64,20 @@ def test_one_long_sequence_among_empty_ones_stays_within_the_tape(hidden, isa):
     assert_same(*gradients)
 
 
+@pytest.mark.parametrize("plan", [{}, PLANS["one-vector"]], ids=["planned", "forced"])
+def test_a_very_wide_input_keeps_the_accuracy(plan, isa):
+    case = Case("GRU", inputs=30000, hidden=5, steps=2, batch=32, initial_state=False, plan=plan)
+    check(case, by_torch, torch.float32)
+
+
+def test_an_empty_sequence_passes_its_gradient_by_an_infinite_weight(isa):
+    layer, h = pyrnn.GRU(2, 3), torch.zeros(1, 32, 3, requires_grad=True)
+    layer.weight_hh_l0.data[0, 0] = torch.inf
+    with forced_plan(PLANS["one-vector"]):
+        layer(torch.randn(4, 32, 2), h, lengths=[4] * 31 + [0])[1].sum().backward()
+    assert h.grad[0, -1].tolist() == [1, 1, 1]
+
+
 def test_the_gradient_of_a_sum(isa):
     """It arrives as one value with a stride of zero."""
     case = NARROW["gru"]

@@ -126,14 +126,16 @@ void bind_planner(py::module_& module) {
   module.def(
       "choose_plan",
       [](const Stack& stack, const Schedule& schedule, int threads, bool with_backward,
-         int vector_bytes, int64_t cache_bytes) {
-        require<std::invalid_argument>(threads > 0 && vector_bytes > 0, "the machine is not valid");
-        return cpu::choose_plan(stack, schedule,
-                                {threads, vector_bytes, sizeof(float), cache_bytes},
-                                with_backward ? cpu::Purpose::training : cpu::Purpose::inference);
+         int vector_bytes, int64_t cache_bytes, int most_folded_vectors) {
+        require<std::invalid_argument>(threads > 0 && vector_bytes >= 16,
+                                       "the machine is not valid");
+        return cpu::choose_plan(
+            stack, schedule,
+            {threads, vector_bytes, sizeof(float), cache_bytes, most_folded_vectors},
+            with_backward ? cpu::Purpose::training : cpu::Purpose::inference);
       },
       "stack"_a, "schedule"_a, "threads"_a, "with_backward"_a = true, "vector_bytes"_a = 64,
-      "cache_bytes"_a = 1 << 20);
+      "cache_bytes"_a = 1 << 20, "most_folded_vectors"_a = 4);
   module.def("force_plan", [] { cpu::forced_plan.reset(); });
   module.def(
       "force_plan",
@@ -143,8 +145,8 @@ void bind_planner(py::module_& module) {
             std::min<int64_t>(
                 {direction_teams, shares, team_size, group_rows, chunk_rows, fold_vectors + 1}) > 0,
             "a plan's numbers must be positive");
-        cpu::forced_plan =
-            Plan{direction_teams, shares, team_size, group_rows, chunk_rows, fold_vectors};
+        cpu::forced_plan = {Plan{direction_teams, shares, team_size, group_rows, chunk_rows},
+                            fold_vectors};
       },
       "direction_teams"_a = 1, "shares"_a = 1, "team_size"_a = 1, "group_rows"_a = 48,
       "chunk_rows"_a = 96, "fold_vectors"_a = 0);

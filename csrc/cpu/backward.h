@@ -45,7 +45,6 @@ class BackwardSweep : Sweep<T> {
         sum_grads_(this->take_shared_rows(chunk_rows, layout.sums_stride)),
         chunk_(team.scratch.take<ChunkRow>(chunk_rows)),
         panel_(team.scratch.take<T>(chunk_rows * (fold > 1 ? strip_units * fold : panel_width<T>))),
-
         totals_(this->take_zeros(this->coefficients_size())),
         input_weights_(parameter(Program::weight_ih), input_size, axis(program.input_result),
                        this->input_axis(), own_inputs_, fold, this->usage_by_chunks(),
@@ -100,11 +99,13 @@ class BackwardSweep : Sweep<T> {
       retreat(group, {0, group.steps()},
               {buffers_.tape + last_level * layout.tape_stride, layout.tape_stride});
     }
+    // The lanes of empty sequences have been through products, perhaps with infinite weights.
+    this->clear_states(grads_, group.sequences.with_exactly(0));
     add_final_grads(group, 0);
     this->write_states(grads_, group, {0, group.sequences.slots.size()}, call_.d_initial);
   }
 
-  // Until its sequence's last step is reached, a lane holds zeros.
+  // Until then a sequence's gradients are zero.
   void add_final_grads(const Group& group, int64_t steps) {
     this->template read_states<Mode::add>(call_.d_final, group, group.sequences.with_exactly(steps),
                                           grads_);

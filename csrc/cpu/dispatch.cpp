@@ -56,7 +56,6 @@ void select_isa(const std::string& name) {
   for (const Kernels* table : runnable()) {
     if (name == table->isa) {
       selected = table;
-
       return;
     }
     choices += (choices.empty() ? "" : ", ") + std::string(table->isa);

@@ -53,7 +53,7 @@ class DotBlock {
   }
 
  private:
-  // The last tiles may have one row fewer.
+  // The first tiles have `height` rows, `tall_rows` in all, and the others one fewer.
   template <int height>
   [[gnu::noinline]] void multiply_in_tiles(int64_t tiles, bool reversed) {
     const int64_t rows = rows_.size(), tall_rows = (rows - tiles * (height - 1)) * height;
@@ -71,6 +71,7 @@ class DotBlock {
         unrolled<dot_runs>([&](auto run) PYRNN_LAMBDA {
           weights[run] = std::min(column + run * run_stride, last_column);
         });
+        // In reverse, the last neighbour is followed by the first of the columns before.
         int64_t upcoming = reversed && n + 1 == count ? -(n + neighbours) * stride : stride;
         if constexpr (height <= most_dot_rows / 2) {
           sum_tile<height>(0, n, weights, upcoming, pace);
@@ -85,6 +86,7 @@ class DotBlock {
     }
   }
 
+  // Fetches, `pace` elements for each vector, from `upcoming` elements past the weights on.
   template <int rows>
   PYRNN_INLINE void sum_tile(int64_t row, int64_t neighbour, const T* const* weights,
                              int64_t& upcoming, int64_t pace) {
@@ -111,7 +113,9 @@ class DotBlock {
     const auto accumulate_rest = [&](int64_t k, int count) PYRNN_LAMBDA {
       unrolled<dot_runs>([&](auto run) PYRNN_LAMBDA {
         const V weight = V::load(weights[run] + k, count);
-        unrolled<rows>([&](auto r) PYRNN_LAMBDA { sums[r][run].add_product(V::load(left[r] + k, count), weight); });
+        unrolled<rows>([&](auto r) PYRNN_LAMBDA {
+          sums[r][run].add_product(V::load(left[r] + k, count), weight);
+        });
         if constexpr (vector_registers == 16) asm volatile("" ::: "memory");
       });
     };
@@ -121,7 +125,8 @@ class DotBlock {
         accumulate(k);
         // Lower tiles have no loads to spare.
         if constexpr (rows > most_dot_rows / 2)
-          unrolled<dot_runs>([&](auto run) PYRNN_LAMBDA { __builtin_prefetch(weights[run] + upcoming); });
+          unrolled<dot_runs>([&](auto run)
+                                 PYRNN_LAMBDA { __builtin_prefetch(weights[run] + upcoming); });
         k += V::lanes, upcoming += pace;
       }
       if (const int rest = p_.depth & (V::lanes - 1)) {
@@ -141,7 +146,7 @@ class DotBlock {
   [[gnu::noinline]] void store(int64_t column) const {
     const bool whole = column + neighbours <= p_.columns - (dot_runs - 1) * run_width_;
     for (int64_t i = 0; i < rows_.size() * vectors_per_row; ++i) {
-      V parts[neighbours];
+      V parts[neighbours];  // those past a run's end hold anything, and stay in their own lanes
       unrolled<neighbours>([&](auto k) PYRNN_LAMBDA { parts[k] = partial_[i * neighbours + k]; });
       const V totals = sum_each<neighbours, 1>(parts);
       const int64_t first = i % vectors_per_row * V::pieces * run_width_ + column;
@@ -183,14 +188,14 @@ template <class T>
   if (height <= 3 || height * products.depth <= room || products.segments > 1)
     return multiply(products);
   DotProducts<T> part = products;
-  Range{0, products.depth}.for_each_part(round_up(room / height, lanes<T>), lanes<T>,
-                                         [&](Range summed) {
-                                           part.left = products.left.from_column(summed.begin);
-                                           part.weights = products.weights.from(0, summed.begin);
-                                           part.depth = summed.size();
-                                           multiply(part);
-                                           part.addend = part.result;
-                                         });
+  const auto add_part = [&](Range summed) {
+    part.left = products.left.from_column(summed.begin);
+    part.weights = products.weights.from(0, summed.begin);
+    part.depth = summed.size();
+    multiply(part);
+    part.addend = part.result;
+  };
+  Range{0, products.depth}.for_each_part(round_up(room / height, lanes<T>), lanes<T>, add_part);
 }
 
 }  // namespace pyrnn::cpu::PYRNN_ISA

@@ -37,13 +37,18 @@ class FoldedWeights {
   void multiply(const Listed<T>& left, int64_t rows, const Strided<const T>& addend,
                 const Strided<T>& result, Upcoming& upcoming) const {
     for (int64_t row = 0; row < rows; ++row) {
-      multiply_panel<false, false, T>({.left = {data_, depth_},
-                                       .depth = depth_,
-                                       .panel = left.row(row),
-                                       .columns = fold_,
-                                       .addend = {addend.from(row, 0).data, fold_},
-                                       .result = {result.row(row), fold_}},
-                                      height_, upcoming);
+      const Strided<T> sums{result.row(row), fold_};
+      Strided<const T> so_far{addend.from(row, 0).data, fold_};
+      Range{0, depth_}.for_each_part(max_depth, 1, [&](Range summed) PYRNN_LAMBDA {
+        multiply_panel<false, false, T>({.left = {data_ + summed.begin, depth_},
+                                         .depth = summed.size(),
+                                         .panel = left.row(row) + summed.begin * fold_,
+                                         .columns = fold_,
+                                         .addend = so_far,
+                                         .result = sums},
+                                        height_, upcoming);
+        so_far = sums;
+      });
     }
   }
 

@@ -111,6 +111,7 @@ class ForwardSweep : Sweep<T> {
   template <class Visit>
   Strided<T> advance(const Group& group, Range steps, const Strided<T> first, bool keeps_levels,
                      const Rows<T>& output, Visit visit_level) {
+    // Backward reads what a phase saves, and so may a later phase of the same step.
     const bool saves = keeps_levels || std::ranges::count(program.operations, Operation::pointwise,
                                                           &Operation::kind) > 1;
     Strided<T> level = first;

@@ -103,8 +103,9 @@ double estimate_cycles(const Plan& plan, const Load& load, const Stack& stack,
     const double recurrent =
         std::hypot(rows * load.recurrent_weight_bytes * cycles_per_byte, steps * stream_cycles);
     // A few rows read the weights where they are.
-    const double lay_out =
-        purpose == Purpose::streaming || rows <= 8 ? 0 : weight_bytes / lay_out_bytes_per_cycle;
+    const double lay_out = purpose == Purpose::streaming || rows * plan.fold <= 8
+                               ? 0
+                               : weight_bytes / lay_out_bytes_per_cycle;
     const double pass =
         recurrent + first_read_cycles - stream_cycles + lay_out +
         steps * load.barriers * (barrier_cycles + barrier_cycles_per_member * plan.team_size) +
@@ -154,7 +155,7 @@ void try_divisions(Plan plan, const Stack& stack, const Schedule& sequences, con
 
 }  // namespace
 
-std::optional<Plan> forced_plan;
+std::optional<ForcedPlan> forced_plan;
 
 Range Plan::slots_of(int share, const Schedule& schedule) const {
   const auto edge = [&](int index) {
@@ -192,11 +193,9 @@ bool pairs_are_quicker() {
 
 Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& machine,
                  Purpose purpose) {
-  const int64_t vectors = forced_plan
-                              ? std::min<int64_t>(forced_plan->fold, machine.most_folded_vectors)
-                              : choose_fold(stack, schedule, machine, purpose);
-  Plan plan = forced_plan.value_or(Plan{});
-  plan.fold = 1;
+  const int vectors = forced_plan ? std::min(forced_plan->fold_vectors, machine.most_folded_vectors)
+                                  : choose_fold(stack, schedule, machine, purpose);
+  Plan plan = forced_plan ? forced_plan->division : Plan{};
   // A normalisation sums over a row's units.
   if (vectors > 0 && stack.program.normalisations == 0) {
     plan.set_fold(vectors * machine.lanes(), schedule);

@@ -40,8 +40,8 @@ struct Machine {
   int threads;
   int vector_bytes;
   int element_bytes;
-  int64_t cache_bytes;          // of the largest cache that a core has to itself
-  int most_folded_vectors = 4;  // a folded row is one panel of the tile
+  int64_t cache_bytes;      // of the largest cache that a core has to itself
+  int most_folded_vectors;  // a folded row is one panel of the tile
 
   int64_t lanes() const { return vector_bytes / element_bytes; }
 };
@@ -63,8 +63,11 @@ Plan choose_plan(const Stack& stack, const Schedule& schedule, const Machine& ma
 int choose_fold(const Stack& stack, const Schedule& schedule, const Machine& machine,
                 Purpose purpose);
 
-// Replaces every plan, so that tests reach each path with small sizes and few cores. Its `fold`
-// counts vectors, and is zero for none.
-extern std::optional<Plan> forced_plan;
+// Replaces every plan, so that tests reach each path with small sizes and few cores.
+struct ForcedPlan {
+  Plan division;
+  int fold_vectors;  // as choose_fold gives them
+};
+extern std::optional<ForcedPlan> forced_plan;
 
 }  // namespace pyrnn::cpu

@@ -81,6 +81,8 @@ int choose_fold(const Stack& stack, const Schedule& schedule, const Machine& mac
   int best = 0;
   double best_cycles = estimate_cycles(stack, schedule, machine, 0, training) / margin;
   for (int vectors = 1; vectors <= machine.most_folded_vectors; ++vectors) {
+    // The costs hold while a row's inputs stay in the cache.
+    if (stack.input_size * vectors * machine.vector_bytes > machine.cache_bytes / 4) break;
     const double cycles = estimate_cycles(stack, schedule, machine, vectors, training);
     if (cycles < best_cycles) best = vectors, best_cycles = cycles;
   }

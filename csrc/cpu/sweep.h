@@ -83,7 +83,7 @@ class Sweep {
   Usage usage(int64_t products) const {
     return {rows, products, may_pair() ? std::max(chunk_rows, group_rows) : 0};
   }
-  // Whether there is more than one product is exact; their number is an estimate.
+  // The numbers of products are estimates.
   Usage usage_by_chunks() const {
     return usage(rows > 0 ? std::max(ceil_div(rows, chunk_rows), ceil_div(slots.size(), group_rows))
                           : 0);

@@ -15,6 +15,9 @@ constexpr int panel_vectors = vector_registers == 32 ? 4 : 2;
 template <class T>
 constexpr int64_t panel_width = panel_vectors * lanes<T>;
 
+// Of one product. A longer sum would leave the cache and gather more rounding error.
+constexpr int64_t max_depth = 512;
+
 // As many rows as leave registers for one row of the panel and a broadcast value.
 constexpr int tile_rows(int vectors) {
   return std::min(8, (vector_registers - vectors - 2) / vectors);

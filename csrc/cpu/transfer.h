@@ -100,7 +100,7 @@ class Transfers {
                          bool broadcast = false) const {
     if (fold_ > 1) {
       const int64_t end = mode == Mode::add ? sequences.end : round_up(sequences.end, fold_);
-      return for_each_vector<const T>(tensor, sequences, end, zeros_, rows, [&](auto from, T* to) {
+      return match_vectors<const T>(tensor, sequences, end, zeros_, rows, [&](auto from, T* to) {
         Transposer<T>::template read<mode>(from, units.end, broadcast, to, fold_);
       });
     }
@@ -118,10 +118,10 @@ class Transfers {
   PYRNN_INLINE void write(Strided<const T> rows, Range sequences, Range units,
                           const Tensor tensor) const {
     if (fold_ > 1) {
-      return for_each_vector<T>(tensor, sequences, sequences.end, discarded_, rows,
-                                [&](auto to, const T* from) {
-                                  Transposer<T>::template write<mode>(from, fold_, to, units.end);
-                                });
+      return match_vectors<T>(tensor, sequences, sequences.end, discarded_, rows,
+                              [&](auto to, const T* from) {
+                                Transposer<T>::template write<mode>(from, fold_, to, units.end);
+                              });
     }
     for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
       const T* from = rows.row(sequence) + units.begin;
@@ -176,8 +176,8 @@ class Transfers {
 
   // Likewise visit(its sequences in the tensor, its unit 0). Other lanes get `idle`.
   template <class InTensor, class Tensor, class InRow, class Visit>
-  PYRNN_INLINE void for_each_vector(const Tensor tensor, Range sequences, int64_t end, T* idle,
-                                    Strided<InRow> rows, Visit visit) const {
+  PYRNN_INLINE void match_vectors(const Tensor tensor, Range sequences, int64_t end, T* idle,
+                                  Strided<InRow> rows, Visit visit) const {
     for_each_vector(sequences.begin, end, rows, [&](int64_t first, InRow* values) PYRNN_LAMBDA {
       if constexpr (requires { tensor.stride; }) {
         if (first >= sequences.begin && first + V::lanes <= sequences.end)
