@@ -14,6 +14,10 @@ namespace {
 
 const int64_t most_idle_bytes = sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE);
 
+// Marking interrupts the other threads, and costs a small step a twentieth of its time. The C
+// library keeps as much freed memory unmarked.
+constexpr int64_t most_unmarked_bytes = 64 << 20;
+
 // Never destroyed, since a tape may outlive static objects. Empty places have no bytes.
 std::array<Pages, 32>& idle = *new std::array<Pages, 32>;
 
@@ -38,8 +42,9 @@ TapeMemory::~TapeMemory() {
   for (const Pages& pages : idle) total += pages.bytes();
   const auto place = std::ranges::find(idle, 0, &Pages::bytes);
   if (total > most_idle_bytes || place == idle.end()) return;
-  // The rest is untouched, or marked already.
-  if (madvise(pages_.data(), round_up(bytes, huge_page), MADV_FREE) == 0)
+  // The rest is untouched, or has been through this already.
+  if (total <= most_unmarked_bytes ||
+      madvise(pages_.data(), round_up(bytes, huge_page), MADV_FREE) == 0)
     *place = std::move(pages_);
 }
 

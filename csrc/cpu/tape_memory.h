@@ -18,7 +18,7 @@ class TapeMemory {
 
   explicit TapeMemory(int64_t bytes);
   TapeMemory(const TapeMemory&) = delete;
-  // Keeps the memory for the next tape, marked so that the kernel can take it back at any time.
+  // Keeps the memory for the next tape, most of it marked so that the kernel can take it back.
   ~TapeMemory();
 
   char* data() const { return pages_.data(); }
